@@ -39,7 +39,7 @@ def test_codes_and_rare_words_are_found(manual, mode, query, expected):
 def test_hybrid_still_matches_by_meaning_where_text_finds_nothing(manual):
     assert manual.search("money back deadline", mode="text") == []
     hits = manual.search("money back deadline", 99, mode="hybrid")
-    assert (hits[0].id, hits[0].score, len(hits)) == ("refund", pytest.approx(0.7), len(TEXTS))
+    assert (hits[0].id, hits[0].score, len(hits)) == ("refund", pytest.approx(2 / 3), len(TEXTS))
     assert all(0 <= hit.score <= 1 for hit in hits)
 
 

@@ -17,7 +17,7 @@ _MISSES = 0.02  # The share of the best k that the shortlist may be expected to 
 _SAMPLE_VECTORS = 10_000  # About what is scored in any case.
 _POOL, _POOL_VECTORS = 1_024, 40_000  # The least that the shortlist is drawn from.
 FUSION_DEPTH = 30  # Candidates that each side of a hybrid search brings, if k is no more.
-_TEXT_WEIGHT = 0.3  # An even mix does as well on SciFact, but loses to MaxSim alone on SQuAD.
+_TEXT_WEIGHT = 1 / 3  # An even mix does as well on SciFact, but loses to MaxSim alone on SQuAD.
 _PREFILTER_ROWS = 300  # Up to here, BM25 is told the rows. Beyond, it is asked for more.
 
 
