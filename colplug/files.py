@@ -13,6 +13,8 @@ from bs4.dammit import UnicodeDammit
 logger = logging.getLogger(__name__)
 
 CODE_PAGE = "cp1252"
+_ANY_BYTES = "latin-1"  # It never fails, so the decoder never goes on to guess.
+_EMPTY = {b"", *("\ufeff".encode(f"utf-{form}") for form in ("8", "16le", "16be", "32le", "32be"))}
 
 
 def read_text(path: Path, code_page: str = CODE_PAGE) -> str:
@@ -22,12 +24,18 @@ def read_text(path: Path, code_page: str = CODE_PAGE) -> str:
         data = gzip.decompress(data) if path.suffix.lower() == ".gz" else data
     except (OSError, EOFError, zlib.error):
         raise ValueError(f"{path}: it is not a whole gzip file.") from None
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", code_page])
-    text, encoding = decoded.unicode_markup, decoded.original_encoding or "utf-8"
-    if text is None or "\0" in text or decoded.contains_replacement_characters:
+    if data in _EMPTY:  # The decoder takes no text for a failure.
+        return ""
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", code_page, _ANY_BYTES])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
+    if "\0" in text:
         raise ValueError(f"{path}: it is binary, or UTF-16 with no byte-order mark.")
     if not encoding.startswith("utf"):
-        logger.warning("%s is not UTF-8, so it was read as %s.", path, encoding)
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        remedy = f"Check line {line} and save it as UTF-8, or index it with the right --encoding."
+        if encoding == _ANY_BYTES:
+            raise ValueError(f"{path}: it is neither UTF-8 nor {code_page}. {remedy}")
+        logger.warning("%s is not UTF-8, so it was read as %s. %s", path, encoding, remedy)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

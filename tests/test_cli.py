@@ -1,4 +1,5 @@
 import gzip
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 
 from colplug import Collection, Passage
 from colplug.cli import main
+from colplug.cli.splitting import split
 
 TEXT = "# Café\n\nCrème brûlée costs €5 – it’s “naïve”.\nA second line."
 
@@ -125,6 +127,9 @@ def test_another_code_page_leaves_unicode_files_alone(index):
     ("name", "content", "cause"),
     [
         ("bad.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
+        ("bad.txt", "ok\n“quoted”".encode() + b" it\x92s", "nor cp1252. Check line 2"),
+        ("bad.txt", "返品は三十日以内です。".encode("shift_jis") * 9, "--encoding"),
+        ("bad.jsonl", [{"text": 0}], 'a string under "text"'),
         ("bad.pdf", b"%PDF", "LangChain or LlamaIndex loader"),
         ("bad.jsonl.gz", gzip.compress(b"{}")[:-5], "gzip"),
         ("bad.jsonl", '{"text": "a"}\n{"text": ', "line 2: it is not JSON"),
@@ -259,3 +264,69 @@ def test_info_and_help_do_not_load_torch(kb, command, shown):
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert shown in done.stdout and "typer" in imported and "torch" not in imported
+
+
+@pytest.mark.parametrize("form", [None, "utf-8-sig", "utf-16", "utf-32"])
+def test_an_empty_file_has_no_passages(index, caplog, form):
+    write({"docs/a.md": "apple", "docs/b.jsonl": [{"text": "banana"}]})
+    index("docs")
+    caplog.clear()
+    write(dict.fromkeys(["docs/a.md", "docs/b.jsonl"], "".encode(form) if form else b""))
+    assert (index("docs").status, stored(), caplog.text) == (0, {}, "")
+
+
+def test_no_record_vanishes_in_silence(index):
+    records = [{"id": 4, "text": None, "content": "apple"}, {"id": 1, "title": "tiger", "text": ""}]
+    write({"a.jsonl": [*records, {"id": 2, "text": " "}]})
+    done = index("a.jsonl")
+    assert stored() == {"4": "apple", "1": "tiger"}
+    assert done.status == 0 and "1 record(s) with no text or title, the first on line 3" in done.err
+
+
+def test_a_linked_file_goes_with_its_link(index):
+    write({"docs/a.md": "apple", "other/b.md": "banana"})
+    for name in ("link.md", "twin.md"):
+        Path("docs", name).symlink_to("../other/b.md")
+    index("docs")
+    index("docs/link.md")
+    assert stored() == {"a.md": "apple", "link.md": "banana"}
+    Path("docs/link.md").unlink()
+    index("docs")
+    assert stored() == {"a.md": "apple", "twin.md": "banana"}
+    index("docs", "other")
+    assert stored() == {"a.md": "apple", "b.md": "banana"}
+
+
+LINE = "Crème apple banana cherry delta eagle."
+
+
+@pytest.mark.parametrize(
+    "passages",
+    [
+        [f"# Title\n\n### What differs\n\n{LINE}", f"{LINE}\n\n## The end"],
+        [f"---\ntitle: Fruit\ntags: [a, b]\n---\n\n# Title\n\n{LINE}", LINE],
+        [f"Title\n=====\n\n{LINE}", LINE],
+        [f"```python\n{LINE}\n```", f"```\n{LINE}\n```", LINE],
+        ["# Only a title"],
+    ],
+)
+def test_headings_front_matter_and_fences_stay_with_their_text(passages):
+    assert split("\n\n".join(passages), 40, markdown=True) == passages
+
+
+def test_a_long_list_of_headings_is_still_split():
+    text = "\n".join(f"# Heading {i}" for i in range(100))
+    passages = split(text, 40, markdown=True)
+    assert "\n".join(passages) == text and max(map(len, passages)) < 200
+
+
+def test_version(run):
+    assert run("--version")[:2] == (0, f"colplug {importlib.metadata.version('colplug')}\n")
+
+
+def test_search_under_an_ascii_locale(kb):
+    kb.add(["apple café"], metadatas=[{"by": "Zoë"}])
+    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    line = [sys.executable, "-m", "colplug", "search", kb.uri, "café", "--filter", '{"by": "Zoë"}']
+    done = subprocess.run(line, env=os.environ | locale, capture_output=True, check=True)
+    assert b"apple caf?" in done.stdout

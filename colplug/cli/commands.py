@@ -1,6 +1,8 @@
 """The commands' arguments. Each command converts them, calls the library and prints."""
 
 import codecs
+import importlib.metadata
+import io
 import json
 import logging
 import sys
@@ -39,6 +41,21 @@ Count = Annotated[int, Option("-k", "--k", min=1, help="How many passages.")]
 Model = Annotated[str | None, Option(help="A late-interaction checkpoint's name or folder.")]
 StorageKind = Annotated[Storage | None, Option(help="How a new table stores vectors.")]
 PoolFactor = Annotated[float | None, Option(help="Store this many times fewer vectors.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        output.say(f"colplug {importlib.metadata.version('colplug')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -99,6 +116,7 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Print the best passages, with the words that answer the query highlighted."""
+    query = _typed(query)
     tree = with_spellings(parse_filter(_json_object(filter, "--filter")))
     with Collection(uri, name, create=False) as kb:
         hits = kb.search(query, k, filter=tree, mode=mode, exact=exact, highlights=as_json)
@@ -169,12 +187,17 @@ def mcp(
     serve(SearchTool(kb, name=tool_name, description=description, mode=mode, **limits))
 
 
+def _typed(argument: str) -> str:
+    """Under an ASCII locale, the bytes of other characters arrive escaped."""
+    return argument.encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
 def _json_object(given: str | None, option: str) -> dict[str, Any] | None:
     """`null` or an empty string, from a shell variable that is not set, must not mean no filter."""
     if given is None:
         return None
     try:
-        if isinstance(value := json.loads(given), dict):
+        if isinstance(value := json.loads(_typed(given)), dict):
             return value
     except (ValueError, RecursionError):
         pass
@@ -184,6 +207,8 @@ def _json_object(given: str | None, option: str) -> dict[str, Any] | None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 for success, 1 for a failure, and 2 for a mistake in the arguments."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a passage's characters.
+        sys.stdout.reconfigure(errors="replace")
     logger, notes = logging.getLogger("colplug"), output.Notes()
     logger.addHandler(notes)
     logging.getLogger("colplug.evaluation").setLevel(logging.INFO)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import unicodedata
 from collections.abc import Iterable
@@ -9,10 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from semantic_text_splitter import MarkdownSplitter, TextSplitter
-
+from colplug.cli.splitting import split
 from colplug.files import read_records, read_text
 from colplug.passages import Passage
+
+logger = logging.getLogger(__name__)
 
 HASH_PREFIX = "colplug-index:"  # Tells the sources that were read from files from all others.
 _MARKDOWN, _RECORDS = (".md", ".markdown", ".mdx"), (".jsonl", ".ndjson", ".jsonl.gz")
@@ -22,7 +24,8 @@ _TEXT_KEYS = ("text", "content", "contents", "page_content")
 
 @dataclass
 class Found:
-    files: dict[Path, None] = field(default_factory=dict)  # Resolved, so each is here once.
+    files: list[Path] = field(default_factory=list)  # Each is here under one name.
+    repeats: set[Path] = field(default_factory=set)  # Links that are other names for those.
     folders: list[Path] = field(default_factory=list)
     others: set[Path] = field(default_factory=set)  # In those folders, of other formats.
     problems: list[str] = field(default_factory=list)
@@ -36,13 +39,18 @@ def find(paths: Iterable[Path]) -> Found:
             _walk(path, found)
         elif not path.exists():
             found.problems.append(f"{given}: there is no such file or folder.")
-        elif _is_known(path):
-            found.files[path] = None
+        elif _is_known(given):
+            found.files.append(given.expanduser().parent.resolve() / given.name)
         else:
             found.problems.append(
                 f"{given}: only {', '.join(SUFFIXES)} files are read. "
                 "For other formats, use a LangChain or LlamaIndex loader."
             )
+    # A link goes by its own path, so that removing it is seen, unless its file is here anyway.
+    names: dict[str, Path] = {}
+    for path in sorted(found.files, key=os.path.islink):
+        names.setdefault(os.path.realpath(path), path)
+    found.files, found.repeats = list(names.values()), {*found.files} - {*names.values()}
     return found
 
 
@@ -54,8 +62,8 @@ def _walk(top: Path, found: Found) -> None:
     for folder, below, names in os.walk(top, onerror=failed):
         below[:] = sorted(name for name in below if not _is_skipped(Path(folder, name)))
         for name in sorted(name for name in names if not name.startswith(".")):
-            if _is_known(path := Path(os.path.realpath(Path(folder, name)))):
-                found.files[path] = None
+            if _is_known(path := Path(folder, name)):
+                found.files.append(path)
             else:
                 found.others.add(path)
 
@@ -97,25 +105,38 @@ class Reader:
             whole = Document(path.as_uri(), name, text, None, {"source": shown}, shown)
             return [whole] if text else []
         documents: dict[str, Document] = {}
+        blank: list[int] = []
         for number, record in read_records(path, self.code_page):
             where = f"{shown}, line {number}"
             key, text, metadata = self._parts(record, where)
             key = key or f"{name}#{_digest(text, metadata)[:12]}"
             title = metadata["title"] if isinstance(metadata.get("title"), str) else None
+            if not text:
+                text, title = _clean(title or ""), None
+            if not text:
+                blank.append(number)
             metadata.setdefault("source", shown)
             new = Document(f"{path.as_uri()}#{key}", key, text, title, metadata, where)
             old = documents.setdefault(key, new)
             if (old.text, old.metadata) != (text, metadata):
                 raise ValueError(f"{where}: the id {key!r} is also that of {old.where}.")
+        if blank:
+            message = "%s: skipped %d record(s) with no text or title, the first on line %d."
+            logger.warning(message, shown, len(blank), blank[0])
         return [document for document in documents.values() if document.text]
 
     def _parts(self, record: dict[str, Any], where: str) -> tuple[str, str, dict[str, Any]]:
         """A record's id, text and metadata."""
         keys = [self.text_key] if self.text_key else _TEXT_KEYS
-        key = next((key for key in keys if key in record), None)
-        if key is None or not isinstance(text := record.pop(key) or "", str):
+        present = [key for key in keys if key in record]
+        key, text = keys[0], ""
+        for key in present:  # An export can have several of these, with all but one blank.
+            value = record.pop(key)
+            if not isinstance(text := "" if value is None else value, str) or text.strip():
+                break
+        if not present or not isinstance(text, str):
             raise ValueError(
-                f'{where}: expected a string under "{key or keys[0]}". '
+                f'{where}: expected a string under "{key}". '
                 "Name the key that holds the text with --text-key."
             )
         given = record.get("id", record.get("_id"))
@@ -131,7 +152,7 @@ class Reader:
 
     def passages(self, document: Document) -> list[Passage]:
         markdown = document.source.lower().endswith(_MARKDOWN)
-        splitter = (MarkdownSplitter if markdown else TextSplitter)(self.chunk_size)
+        texts = split(document.text, self.chunk_size, markdown=markdown)
         version = self.hash(document)
         return [
             Passage(
@@ -142,7 +163,7 @@ class Reader:
                 source=document.source,
                 source_hash=version,
             )
-            for number, text in enumerate(splitter.chunks(document.text), 1)
+            for number, text in enumerate(texts, 1)
         ]
 
 

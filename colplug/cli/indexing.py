@@ -59,7 +59,7 @@ def index(kb: Collection, found: Found, reader: Reader, prune: Prune) -> Report:
     for url, old in stored.items():
         path = Path(urllib.request.url2pathname(urllib.parse.urlparse(url).path))
         watched = prune == "all" or any(map(path.is_relative_to, found.folders))
-        if prune != "none" and watched and _is_gone(path):
+        if prune != "none" and watched and (path in found.repeats or _is_gone(path)):
             gone.update(old)
             report.removed += 1
 
