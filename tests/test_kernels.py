@@ -14,6 +14,7 @@ from colplug.arrays import offsets_of
 from colplug.scoring import estimate
 from colplug.search import exact, shortlist
 from colplug.search.clustering import Points, train
+from colplug.search.postings import Postings
 from colplug.storage.codec import Codec, new_rotation
 from colplug.storage.pooling import pool
 from tests.vectors import unit
@@ -77,7 +78,7 @@ def test_candidates_are_the_best_estimates(tokens, inverted):
     lists = [rng.choice(512, rng.integers(20, 60), replace=False) for _ in range(400)]
     entries, offsets = np.concatenate(lists).astype(np.uint16), offsets_of(list(map(len, lists)))
     query, mask = exact.prepare(unit(rng.normal(size=(tokens, 64))), codec), rng.random(400) < 0.8
-    postings = shortlist.invert(entries, offsets[:351], 512) if inverted else None
+    postings = Postings.none(512).extended(entries, offsets[:351]) if inverted else None
     slots, guesses = shortlist.candidates(
         query, (*centroids, 0.71), (entries, offsets, *means), postings, mask, 50, 1.0
     )

@@ -1,12 +1,15 @@
+import itertools
+import resource
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from colplug import Collection, maxsim
 from colplug.mirror import resident
-from colplug.search import index
+from colplug.search import index, postings
 from tests.vectors import corpus, unit
 
 
@@ -88,6 +91,8 @@ def test_filters_apply_before_the_best_k(large, topics):
 
 def test_posting_lists_find_old_and_new_passages(large, monkeypatch):
     monkeypatch.setattr(index, "_SCAN_ENTRIES", 20_000)
+    monkeypatch.setattr(index, "_UNLISTED_ENTRIES", 2_000)
+    monkeypatch.setattr(postings, "SHARD", 640)
     kb, queries = large[0].copy(None), large[2]
     assert overlap(kb, queries) >= 0.97
     assert overlap(kb, queries, filter={"topic": range(25)}) >= 0.97
@@ -98,6 +103,10 @@ def test_posting_lists_find_old_and_new_passages(large, monkeypatch):
     assert found[0] == "new"
     assert best not in found
     assert len(kb.search(np.zeros((3, 64)), 10)) == 10
+    more, others = corpus(200, seed=1)  # These fill the last shard, and begin another.
+    kb.add([""] * 200, vectors=more)
+    assert overlap(kb, [*queries[:10], *others[:10]]) >= 0.96
+    assert kb._follower.current().shared.index._postings.covered == 2_701
 
 
 def test_vectors_that_outgrow_memory_are_cached_on_disk(large, monkeypatch, tmp_path):
@@ -114,11 +123,20 @@ def test_vectors_that_outgrow_memory_are_cached_on_disk(large, monkeypatch, tmp_
     assert not list((tmp_path / "cache").iterdir())
 
 
+def test_a_cache_that_is_paged_out_gives_the_same_hits(large, monkeypatch):
+    faults = (SimpleNamespace(ru_majflt=count) for count in itertools.count(1))
+    monkeypatch.setattr(resource, "getrusage", lambda _: next(faults))
+    kb, _, queries = large
+    small = Collection(kb.uri, cache_bytes=1_000_000)
+    assert [small.search(query) for query in queries] == kb.search_many(queries)
+    assert small._follower.current().cache._resident._codes._wary > 0
+
+
 def test_a_full_disk_under_the_cache_only_slows_searches(large, monkeypatch, caplog):
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(resident._Mapped, "extend", full)
+    monkeypatch.setattr(resident.Scratch, "extend", full)
     kb, _, queries = large
     small = Collection(kb.uri, cache_bytes=1_000_000)
     assert small.search_many(queries[:6]) == kb.search_many(queries[:6])
@@ -157,6 +175,10 @@ def test_mmr_passes_over_near_copies():
 
 COMPILED = """
 import sys
+import itertools
+import resource
+from types import SimpleNamespace
+
 import numpy as np
 from numba.core import event
 from colplug import Collection

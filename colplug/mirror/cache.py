@@ -51,8 +51,8 @@ class Cache:
                     return OnDisk(slots)
         return None
 
-    def resident(self, slots: Slots) -> Resident | None:
-        """Every vector of `slots`, if they are all at hand."""
+    def resident(self, slots: Slots) -> Resident[Any] | None:
+        """Every row and vector of `slots`, if they are all at hand."""
         resident = self._resident
         if resident is not None and resident.size < slots.size:
             if isinstance(resident, InMemory) and max(resident.bytes, _size(slots)) > self._budget:
@@ -64,11 +64,6 @@ class Cache:
         if resident is not None:
             resident.cover(slots)
         return resident
-
-    def rows_at_hand(self, slots: Slots) -> list[Row] | None:
-        """Every row by its slot, if they are all in memory."""
-        resident = self.resident(slots) if isinstance(self._resident, InMemory) else None
-        return resident.rows if isinstance(resident, InMemory) else None
 
     def vectors(self, slots: Slots, which: Ints, *, remember: bool = False) -> Packed:
         """The vectors of distinct live slots."""
@@ -83,8 +78,8 @@ class Cache:
 
     def rows(self, slots: Slots, which: Ints) -> list[Row]:
         """The rows of distinct live slots."""
-        if rows := self.rows_at_hand(slots):
-            return [rows[slot] for slot in which.tolist()]
+        if resident := self.resident(slots):
+            return resident.rows(which)
         return self._recall(slots, which, _read_rows)
 
     def _recall(

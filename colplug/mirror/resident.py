@@ -1,19 +1,18 @@
-"""Every passage's vectors, laid end to end where the kernels can reach them directly."""
+"""Every passage's row, and its vectors laid end to end where the kernels can reach them."""
 
 import logging
-import mmap
-import tempfile
+import marshal
 import threading
 import weakref
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from colplug.arrays import Array, Growing, Ints, Mask, scatter
-from colplug.bundles import cache_folder
 from colplug.errors import StorageError
+from colplug.mirror.scratch import Scratch
 from colplug.mirror.slots import PerSlot, Slots
 from colplug.storage.codec import Packed, even_parts
 from colplug.storage.rows import Row
@@ -22,17 +21,23 @@ from colplug.storage.table import packed_of, rows_of
 logger = logging.getLogger(__name__)
 
 READ_VECTORS = 1 << 19  # How much is read from the table at a time.
+Store = TypeVar("Store", bound=Growing)
 
 
-class Resident(PerSlot):
-    columns: tuple[str, ...] = ()  # Read along with the vectors.
-
-    def __init__(self, slots: Slots, array: Callable[[Array, int], Growing]) -> None:
+class Resident(PerSlot, Generic[Store]):
+    def __init__(self, slots: Slots, array: Callable[[Array, int], Store]) -> None:
         super().__init__()
         codec = slots.table.codec
         self._codes = array(np.zeros((0, codec.row_bytes), np.uint8), slots.tokens)
         self._means = array(np.zeros((0, codec.rotated), np.float16), slots.size)
         self._starts = Growing(np.zeros(0, np.int64))
+        self.bytes = 0
+
+    @abstractmethod
+    def rows(self, which: Ints) -> list[Row]: ...
+
+    @abstractmethod
+    def _keep(self, rows: list[Row], live: Mask) -> None: ...
 
     def vectors(self, slots: Slots, which: Ints) -> Packed:
         starts, means = self._starts.values[which], self._means.values.take(which, axis=0)
@@ -43,45 +48,59 @@ class Resident(PerSlot):
         return (first + part.stop for part in even_parts(slots.lengths[first:], READ_VECTORS))
 
     def _extend(self, slots: Slots, which: Ints, live: Mask) -> None:
-        names = [*self.columns, *slots.table.vector_columns]
+        names = [*Row._fields, *slots.table.vector_columns]
         data = slots.read(which, names) if len(which) else slots.table.schema.empty_table()
-        self._append(data, packed_of(data, slots.table.codec), live)
-
-    def _append(self, data: pa.Table, packed: Packed, live: Mask) -> None:
+        packed, rows = packed_of(data, slots.table.codec), rows_of(data)
         self._starts.extend(scatter(packed.starts + len(self._codes), live))
         self._means.extend(scatter(packed.means, live))
         self._codes.extend(packed.codes)
-
-
-class InMemory(Resident):
-    """With every row beside the vectors."""
-
-    columns = Row._fields
-
-    def __init__(self, slots: Slots) -> None:
-        super().__init__(slots, Growing)
-        self.rows: list[Any] = []
-        self.bytes = 0
-
-    def _append(self, data: pa.Table, packed: Packed, live: Mask) -> None:
-        super()._append(data, packed, live)
-        found = iter(rows := rows_of(data))
-        self.rows += [next(found) if alive else None for alive in live.tolist()]
+        self._keep(rows, live)
         self.bytes += packed.codes.nbytes + packed.means.nbytes + sum(row.size for row in rows)
 
 
-class OnDisk(Resident):
-    """In scratch files that the system pages in and out. It fills while searches go on.
+class InMemory(Resident[Growing]):
+    def __init__(self, slots: Slots) -> None:
+        super().__init__(slots, Growing)
+        self._rows: list[Any] = []
 
-    LanceDB takes some thirty times as long to fetch a shortlist. The files have no names, so they
-    go when the process does, and nothing stale is ever found in them.
+    def rows(self, which: Ints) -> list[Row]:
+        return [self._rows[slot] for slot in which.tolist()]
+
+    def _keep(self, rows: list[Row], live: Mask) -> None:
+        found = iter(rows)
+        self._rows += [next(found) if alive else None for alive in live.tolist()]
+
+
+class OnDisk(Resident[Scratch]):
+    """In scratch files, which fill while searches go on.
+
+    LanceDB takes some thirty times as long to fetch a shortlist.
     """
 
     def __init__(self, slots: Slots) -> None:
-        super().__init__(slots, _Mapped)
+        super().__init__(slots, Scratch)
+        self._rows = Scratch(np.zeros(0, np.uint8), 0)
+        self._row_offsets = Growing(np.zeros(1, np.int64))
         self._stopping = threading.Event()
         self.filling: threading.Thread | None = None
         self.failed = False
+
+    def vectors(self, slots: Slots, which: Ints) -> Packed:
+        self._codes.expect(self._starts.values[which], slots.lengths[which])
+        self._means.expect(which, np.ones_like(which))
+        return super().vectors(slots, which)
+
+    def rows(self, which: Ints) -> list[Row]:
+        starts, stops = self._row_offsets.values[[which, which + 1]]
+        self._rows.expect(starts, stops - starts)
+        data, spans = self._rows.values.data, zip(starts.tolist(), stops.tolist(), strict=True)
+        return [Row._make(marshal.loads(data[start:stop])) for start, stop in spans]
+
+    def _keep(self, rows: list[Row], live: Mask) -> None:
+        parts = [marshal.dumps(tuple(row)) for row in rows]
+        sizes = scatter(np.array(list(map(len, parts)), np.int64), live)
+        self._row_offsets.extend(len(self._rows) + np.cumsum(sizes))
+        self._rows.extend(np.frombuffer(b"".join(parts), np.uint8))
 
     def is_ready(self, slots: Slots) -> bool:
         """Whether `slots` are covered. A little is added at once, and more in the background."""
@@ -113,25 +132,3 @@ def _stop(stopping: threading.Event, thread: threading.Thread) -> None:
     stopping.set()
     if thread is not threading.current_thread():
         thread.join(60)
-
-
-class _Mapped(Growing):
-    """Written as a file, so that a full disk is an error and not a signal, and read as memory."""
-
-    def __init__(self, initial: Array, expected: int) -> None:
-        super().__init__(initial, expected)
-        self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-
-    def extend(self, more: Array) -> None:
-        end = len(self.values) + len(more)
-        self._file.write(more.data)
-        self._file.flush()
-        if end > len(self._buffer):
-            room = 2 * max(end, self._expected)
-            self._file.truncate(size := max(1, room * more[0].nbytes))
-            mapped = mmap.mmap(self._file.fileno(), size)
-            self._buffer = np.ndarray((room, *more.shape[1:]), more.dtype, mapped)
-        self.values = self._buffer[:end]
-        # Reading each page now maps it, which spares searches the page faults.
-        self.values[end - len(more) :].ravel()[:: mmap.PAGESIZE // more.itemsize].sum()

@@ -12,6 +12,7 @@ from colplug.filters.column import MISSING, Column
 from colplug.filters.evaluate import evaluate, values_of
 from colplug.filters.tree import Condition, Filter
 from colplug.mirror.cache import Cache
+from colplug.mirror.resident import InMemory
 from colplug.mirror.slots import Numbering, PerSlot, Slots
 from colplug.passages import Source
 from colplug.storage.rows import Row
@@ -34,7 +35,7 @@ class _KeyColumn(PerSlot):
             yield min(start + _COLUMN_ROWS, slots.size)
 
     def _extend(self, slots: Slots, which: Ints, live: Mask) -> None:
-        if len(which) <= 32 or self._cache.rows_at_hand(slots):
+        if len(which) <= 32 or isinstance(self._cache.resident(slots), InMemory):
             stored = [getattr(row, self._field) for row in self._cache.rows(slots, which)]
         else:
             stored = slots.read(which, [self._field])[self._field].to_pylist()

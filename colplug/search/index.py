@@ -16,6 +16,7 @@ from colplug.parallel import spread
 from colplug.search import shortlist
 from colplug.search.clustering import Points, Tree, train
 from colplug.search.exact import Query
+from colplug.search.postings import BLOCK, Postings
 from colplug.simd.tiles import round_up
 from colplug.storage.codec import Codec, Packed, centre, even_parts
 
@@ -23,6 +24,7 @@ MAX_CENTROIDS = 65_000  # A centroid's number takes two bytes.
 _SAMPLE_VECTORS = 2_500_000
 _JOB_VECTORS = 50_000
 _SCAN_ENTRIES = 2_500_000  # Up to here, scanning every passage beats posting lists.
+_UNLISTED_ENTRIES = 200_000
 
 
 class Centroids:
@@ -36,7 +38,7 @@ class Centroids:
         self.count = len(rows)
         # A mean is shorter than its points, so each centroid is scored at their typical length.
         lengths = np.sqrt(np.square(rows.astype(np.int16) - 128, dtype=np.float32).sum(1))
-        spare = round_up(self.count, shortlist.BLOCK) - self.count
+        spare = round_up(self.count, BLOCK) - self.count
         self.rows = np.pad(rows, ((0, spare), (0, 0)))
         self.steps = np.pad(reach / np.maximum(lengths, 1), (0, spare))
         self.longest = float(reach.max())
@@ -95,7 +97,7 @@ class Index(PerSlot):
         self._offsets = Growing(np.zeros(1, np.int64))
         self._means = Growing(np.zeros((0, len(centroids.origin)), np.uint8))
         self._steps = Growing(np.zeros(0, np.float32))
-        self._postings: shortlist.Postings | None = None
+        self._postings = Postings.none(len(centroids.rows))
 
     def candidates(
         self, query: Query, mask: Mask, count: int, size: int, effort: float
@@ -114,16 +116,13 @@ class Index(PerSlot):
             effort,
         )
 
-    def _current_postings(self) -> shortlist.Postings:
+    def _current_postings(self) -> Postings:
         """Passages added since the lists were made are scanned, until there are too many."""
         with self._lock:
-            offsets, postings = self._offsets.values, self._postings
-            if postings is None or offsets[-1] - offsets[postings.covered] > _SCAN_ENTRIES // 4:
-                self._postings = None
-                self._postings = postings = shortlist.invert(
-                    self._entries.values, offsets, len(self._centroids.rows)
-                )
-        return postings
+            offsets, covered = self._offsets.values, self._postings.covered
+            if not covered or offsets[-1] - offsets[covered] > _UNLISTED_ENTRIES:
+                self._postings = self._postings.extended(self._entries.values, offsets)
+            return self._postings
 
     def _stops(self, slots: Slots) -> Iterator[int]:
         first = self.size

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 EXHAUSTIVE_VECTORS = 30_000  # Up to here, scoring everything is as quick as using an index.
 _WRITER_GROWTH, _READER_GROWTH = 0.5, 3.0  # New vectors, as a share of those trained on.
 _UNSAVED_VECTORS = 2_000_000  # What a process may have to assign to centroids on opening.
+_UNSAVED_SHARE = 0.03  # Or this much of a large table, as a save writes the whole index.
 
 
 class _Saved(NamedTuple):
@@ -78,7 +79,8 @@ class Indexer:
             saved = self._newest()
             if not _outgrown(saved, snapshot, 0.1 if thorough else _WRITER_GROWTH):
                 assert saved is not None
-                if not thorough and _vectors_after(snapshot, saved.covered) <= _UNSAVED_VECTORS:
+                allowed = max(_UNSAVED_VECTORS, _UNSAVED_SHARE * snapshot.tokens)
+                if not thorough and _vectors_after(snapshot, saved.covered) <= allowed:
                     return
                 if index := self._load(saved, snapshot):
                     self._save(index, snapshot)

@@ -70,6 +70,10 @@ class Searcher:
                 texts[i] = limits.check_text(query, what.capitalize(), limits.QUERY_CHARACTERS)
             elif isinstance(query, list | tuple) and query and isinstance(query[0], str):
                 raise TypeError("A query is one string. For several, call search_many.")
+            elif not (isinstance(query, list | tuple) or hasattr(query, "__array__")):
+                raise TypeError(
+                    f"A query is a string or its token vectors, not a {type(query).__name__}."
+                )
             elif request.mode != "maxsim" or request.highlights:
                 raise ValueError(
                     "Hybrid search, text search and highlights need the query as text."
