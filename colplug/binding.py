@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 
 from colplug.encoding.encoder import DEFAULT_MODEL, Encoder
-from colplug.errors import IncompatibleTableError
+from colplug.errors import IncompatibleTableError, ModelError
 from colplug.settings import Settings, Storage
 
 Model = str | Path | Encoder
@@ -28,6 +28,8 @@ class Binding:
 
     def new_settings(self) -> Settings:
         encoder = (self._given or Encoder(DEFAULT_MODEL)).settings
+        if (folder := Path(encoder.model)).is_absolute() and not folder.is_dir():
+            encoder = Encoder(DEFAULT_MODEL).settings  # A slip must not bind those who come next.
         recorded = encoder.model_dump(include={"model", "window", "overlap"})
         return Settings.model_validate(recorded | self._wanted)
 
@@ -68,13 +70,22 @@ class Binding:
     def encoder(self, settings: Settings) -> Encoder:
         """The encoder whose vectors belong in the table. This loads the model."""
         encoder = self.unchecked_encoder(settings)
-        if settings.revision not in (None, encoder.revision):
+        try:
+            revision, dimension = encoder.revision, encoder.dimension
+        except ModelError as error:
+            if self._given or settings.dimension is not None:
+                raise
+            raise ModelError(
+                f"{error} This collection has never held a passage, so you can open it with "
+                "another model=."
+            ) from error
+        if settings.revision not in (None, revision):
             raise IncompatibleTableError(
                 f"This collection was encoded with revision {settings.revision} of "
                 f"{settings.model}, but the model is now revision {encoder.revision}. Use the "
                 "old revision, or encode the collection again with copy(uri, model=...)."
             )
-        if settings.dimension not in (None, encoder.dimension):
+        if settings.dimension not in (None, dimension):
             raise IncompatibleTableError(
                 f"This collection holds vectors of {settings.dimension} dimensions, but "
                 f"{settings.model} gives {encoder.dimension}. Pass vectors, not text."

@@ -1,9 +1,10 @@
 """The collection: passages in a LanceDB table, searched by MaxSim."""
 
 import copy
+import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,7 @@ from colplug import copying, limits
 from colplug.arrays import Ints, Mask
 from colplug.binding import Binding, Model
 from colplug.encoding.encoder import Encoder
-from colplug.errors import ScopeError
+from colplug.errors import CollectionNotFoundError, ScopeError
 from colplug.explanation import Explanation
 from colplug.filters import Filter, FilterLike, all_of, parse_filter
 from colplug.filters.parse import parse_selective
@@ -22,11 +23,13 @@ from colplug.passages import Hit, Mode, Passage, Source
 from colplug.search.indexer import Indexer
 from colplug.search.searcher import Request, Searcher
 from colplug.settings import Info, Settings, Storage
-from colplug.storage import metadata
+from colplug.storage import metadata, neighbours
 from colplug.storage.place import locate
 from colplug.storage.rows import Row
 from colplug.writing.items import Batch, Item, items_of, passages_of, replacement
 from colplug.writing.writer import Writer, check_scope
+
+logger = logging.getLogger(__name__)
 
 Uri = str | os.PathLike[str]
 CACHE_BYTES = 1 << 30
@@ -63,13 +66,20 @@ class Collection:
     ) -> None:
         self._place = locate(uri, name, storage_options)
         self._binding = Binding(model, storage, pool_factor)
-        budget = limits.check_count(cache_bytes, "cache_bytes")
-        self._follower = Follower(self._place, budget, self._binding.accept)
+        self._cache_bytes = limits.check_count(cache_bytes, "cache_bytes")
+        self._follower = Follower(self._place, self._cache_bytes, self._binding.accept)
         indexer = Indexer(self._place)
         self._writer = Writer(self._follower, indexer, self._binding, create)
         self._searcher = Searcher(self._follower, indexer, self._binding)
         self._scope: Filter | None = None
-        self._writer.snapshot()
+        neighbours.refuse_table_folder(self._place)
+        try:
+            empty = not self._writer.snapshot().count
+        except CollectionNotFoundError as error:
+            hints = neighbours.hints(self._place, tables=True)
+            raise CollectionNotFoundError(" ".join([str(error), *hints])) from None
+        if empty and (hints := neighbours.hints(self._place, tables=False)):
+            logger.warning("The collection %s is empty. %s", self._place, " ".join(hints))
 
     @property
     def uri(self) -> str | None:
@@ -308,13 +318,13 @@ class Collection:
         storage: Storage | None = None,
         pool_factor: float | None = None,
         storage_options: Mapping[str, str] | None = None,
-        overwrite: bool = False,
+        overwrite: bool | Literal["saved"] = False,
     ) -> "Collection":
         """Copy the passages to another table, and return it. Text is encoded only if it must be.
 
         With `overwrite`, a table that is there ends up with these passages and no others (within
         this view's scope, which the result then keeps). Its old ones are deleted last, so a crash
-        loses nothing.
+        loses nothing. `overwrite="saved"` does that only to a table that was first written so.
         """
         old = self.settings
         target = Collection(
@@ -324,11 +334,11 @@ class Collection:
             storage=old.storage if storage is None else storage,
             pool_factor=old.pool_factor if pool_factor is None else pool_factor,
             storage_options=storage_options,
+            cache_bytes=self._cache_bytes,
         )
         if copying.is_same_table(self._follower, target._follower):
             return self
-        if target.count() and not overwrite:
-            raise FileExistsError(f"{target} already holds passages. Pass overwrite=True.")
+        copying.claim(target._follower, overwrite)
         scope, other = self._scope, None if model is None else target.encoder
         ids = copying.transfer(self._follower, scope, target._writer, scope, other)
         target._writer.delete(lambda snapshot: snapshot.mask(scope) & ~snapshot.having("id", ids))

@@ -1,6 +1,7 @@
 """Writes one table from another, with the stored vectors wherever those will do."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from colplug.writing.items import Batch, Item
 from colplug.writing.writer import Writer
 
 _VECTORS = 250_000
+_SAVED = "saved"  # The file that marks a table as a saved copy, which the next save may replace.
 _FIDELITY = {"int2": 0, "int4": 1, "float16": 2}
 
 
@@ -25,6 +27,28 @@ def is_same_table(one: Follower, other: Follower) -> bool:
         (f.place.uri, f.place.name, f.current().table.settings.table_id) for f in (one, other)
     )
     return first == second
+
+
+def claim(target: Follower, overwrite: bool | Literal["saved"]) -> None:
+    """Refuse to copy over passages that the caller has not given up."""
+    place, occupied = target.place, target.current().count
+    if occupied and not overwrite:
+        raise FileExistsError(
+            f"The collection {place} already holds passages. Pass overwrite=True."
+        )
+    if overwrite != "saved":
+        return
+    with place.guard("write to"):
+        if _SAVED in place.files():
+            return
+        if not occupied:
+            with place.write_file(_SAVED) as file:
+                file.write(b"\n")
+            return
+    raise FileExistsError(
+        f"The collection {place} is not a saved copy, and saving there would delete its passages. "
+        "Save to another folder or name, add to it by opening it with uri=, or drop it first."
+    )
 
 
 def transfer(

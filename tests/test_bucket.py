@@ -393,8 +393,13 @@ def test_a_missing_bucket_or_table_is_named(uri, direct, port):
     with pytest.raises(CollectionNotFoundError, match=uri):
         Collection(uri, storage_options=direct, create=False)
     assert objects(port, uri) == []
-    with pytest.raises(OSError, match="s3://absent"):
+    with pytest.raises(OSError, match=r"s3://absent/kb: the store answered NoSuchBucket[^<]*$"):
         Collection("s3://absent/kb", storage_options=direct, create=False)
+    Collection(uri, "help", storage_options=direct)
+    with pytest.raises(CollectionNotFoundError, match="Tables there: 'help'"):
+        Collection(uri, storage_options=direct, create=False)
+    with pytest.raises(ValueError, match="the name 'help'"):
+        Collection(f"{uri}/help.lance", storage_options=direct)
 
 
 @pytest.mark.parametrize("source", ["options", "environment", "profile", "role"])

@@ -262,7 +262,7 @@ def test_the_first_write_settles_the_model(tmp_path, first):
     kb = Collection(tmp_path, model=WordHasher())
     late = Collection(tmp_path, model=WordHasher("another"))
     assert (kb.settings.model, kb.search("apple")) == ("word-hasher", [])
-    assert Collection(tmp_path).settings.model.endswith("typo")  # Reading settles nothing.
+    assert Collection(tmp_path).settings.model == Encoder().settings.model  # Nor does a slip bind.
     writer = Collection(model=WordHasher()) if first == "copy" else kb
     writer.add(["apple"], vectors=None if first == "text" else [vectors_of("secret")])
     writer.copy(tmp_path)
@@ -402,3 +402,21 @@ def test_ordinary_use_is_silent(tmp_path, capfd, caplog):
         kb.clear()
         kb.drop()
     assert (*capfd.readouterr(), caplog.text) == ("", "", "")
+
+
+def test_an_empty_table_with_a_bad_model_says_how_to_recover(tmp_path, tiny_model):
+    Collection(tmp_path / "kb", model=tmp_path)
+    with pytest.raises(ModelError, match=r"not a late-interaction.*another model="):
+        Collection(tmp_path / "kb").add(["apple"])
+    assert Collection(tmp_path / "kb", model=tiny_model).add(["apple"], ids=["a"]) == ["a"]
+
+
+def test_a_near_miss_of_an_address_is_explained(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert Collection(":memory:").uri is None and not list(tmp_path.iterdir())
+    Collection("kb.lance", "help")  # A folder of tables may be named like one.
+    with pytest.raises(IncompatibleTableError, match=r"kb.lance' and the name 'help'"):
+        Collection("kb.lance/help.lance")
+    assert not (tmp_path / "kb.lance/help.lance/passages.lance").exists()
+    with pytest.raises(FileNotFoundError, match="Tables there: 'help'"):
+        Collection("kb.lance", create=False)

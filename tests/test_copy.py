@@ -136,3 +136,7 @@ def test_merging_makes_a_dropped_table_again():
     (kb := filled()).drop()
     kb.add_from(filled())
     assert kb.find(limit=3, offset=None) == PASSAGES
+
+
+def test_a_copy_keeps_the_memory_budget():
+    assert filled(cache_bytes=1234).copy(None)._follower._cache_bytes == 1234

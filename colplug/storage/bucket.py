@@ -104,6 +104,10 @@ class Bucket(Place):
     def committed(self, version: int) -> None:
         """The store has already made it durable."""
 
+    def entries(self) -> list[str]:
+        listed = self._store.list_with_delimiter()
+        return [*listed["common_prefixes"], *(found["path"] for found in listed["objects"])]
+
     def table_bytes(self) -> int:
         sizes = self._sizes(self._folder)
         return sum(size for path, size in sizes.items() if not path.startswith(self._derived))

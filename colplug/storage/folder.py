@@ -206,6 +206,9 @@ class Folder(Place):
             _fsync(path)
         self._synced = files
 
+    def entries(self) -> list[str]:
+        return [path.name for path in self._root.iterdir()]
+
     def table_bytes(self) -> int:
         return sum(_sizes(_walk(str(self._folder))).values())
 

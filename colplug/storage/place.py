@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from lancedb import DBConnection
 
 DERIVED = "_colplug"  # A folder inside the table's, which LanceDB leaves alone.
+IN_MEMORY = (None, "memory://", ":memory:")
 _CACHE_BYTES = 128 << 20  # For each of LanceDB's two caches, which by default take gigabytes.
 _SECRET_OPTION = re.compile("access_key|secret|token|customer_key")
 _SECRET_TEXT = re.compile(  # What a role or a proxy's address adds, which no option names.
     r"(://(?=[^/\s]*@)|security-token:|Credential=|<AWSAccessKeyId>|<Token-0>|Bytes>(?=\w\w ))"
     r"(?:(?:\w\w )+|[^\s<@]+)"
 )
+_S3_ANSWER = re.compile(r"<Code>(\w+)</Code>.*?<Message>([^<]*)</Message>", re.DOTALL)
 
 
 class Place(ABC):
@@ -91,10 +93,16 @@ class Place(ABC):
 
     def scrub(self, message: str) -> str:
         """A store's answer can quote the request, with its key and token."""
+        if answer := _S3_ANSWER.search(message):
+            message = f"the store answered {answer[1]}: {answer[2]}"
         secrets = [v for key, v in self._options.items() if v and _SECRET_OPTION.search(key)]
         for secret in sorted(secrets, key=len, reverse=True):
             message = message.replace(secret, "***").replace(quote(secret, safe=""), "***")
         return _SECRET_TEXT.sub(r"\1***", message.partition("\n\nDebug source:")[0])
+
+    def entries(self) -> list[str]:
+        """The names of the files and folders at the address, beside the table."""
+        return []
 
     @abstractmethod
     def state(self) -> object:
@@ -187,7 +195,7 @@ def locate(
         raise ValueError(
             f"{name!r} cannot name a collection. Use up to 200 letters, digits, '_', '-' and '.'."
         )
-    if uri is None or uri == "memory://":
+    if uri in IN_MEMORY:
         return Memory(name)
     if not isinstance(uri, str | os.PathLike) or not os.fspath(uri).strip():
         given = repr(uri) if isinstance(uri, str) else f"a {type(uri).__name__}"
