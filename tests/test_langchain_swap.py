@@ -5,7 +5,7 @@ from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.vectorstores import InMemoryVectorStore
 
-from colplug import Collection
+from colplug import Collection, Passage
 from colplug.errors import CollectionNotFoundError
 from langchain_colplug import ColplugRetriever, ColplugVectorStore
 from tests import checkpoints
@@ -175,3 +175,39 @@ def test_an_in_memory_app_gives_the_same_answers(tmp_path, tiny_model):
 
     before = app(InMemoryVectorStore(DENSE), str(tmp_path / "before.json"))
     assert app(ColplugVectorStore(DENSE, model=tiny_model), str(tmp_path / "after.json")) == before
+
+
+def test_an_old_faiss_folder_is_named(tmp_path):
+    (tmp_path / "index.faiss").touch()
+    with pytest.raises(CollectionNotFoundError, match="holds a FAISS index"):
+        ColplugVectorStore.load_local(tmp_path)
+
+
+@pytest.mark.parametrize("save", ["save_local", "dump"])
+def test_saving_never_replaces_a_live_table(store, tmp_path, tiny_model, save):
+    live = ColplugVectorStore.from_texts(["zebra"], ids=["z"], uri=tmp_path, model=tiny_model)
+    for _ in range(2):
+        with pytest.raises(FileExistsError, match="not a saved copy"):
+            getattr(store, save)(tmp_path)
+    assert live.get()["ids"] == ["z"]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda store, new: store.update_document("r", new),
+        lambda store, new: store.add_documents(iter([new])),
+        lambda store, new: store.add_texts([new.page_content], [new.metadata], ["r"]),
+    ],
+)
+def test_an_edit_keeps_what_a_document_cannot_carry(store, write, encoded):
+    parts = {"id": "r", "source": "doc", "source_hash": "1", "extras": {"theirs": ["x"]}}
+    store.collection.add_passages([Passage(text="tiger", encoded_text="Zoo\ntiger", **parts)])
+    [document] = store.get_by_ids(["r"])
+    document.metadata["n"] = 1
+    write(store, document)
+    document.page_content = "zebra"
+    write(store, document)
+    wanted = Passage(text="zebra", encoded_text="Zoo\nzebra", metadata={"n": 1}, **parts)
+    assert store.collection.get(["r"]) == [wanted]
+    assert encoded == ["Zoo\ntiger", "Zoo\nzebra"]

@@ -23,7 +23,7 @@ from llama_index.postprocessor.colplug import ColplugRerank
 from llama_index.tools.colplug import ColplugToolSpec
 from llama_index.vector_stores.colplug import ColplugEmbedding, ColplugIndex, ColplugVectorStore
 
-from colplug import Collection, Reranker
+from colplug import Collection, Passage, Reranker
 from colplug.errors import CollectionNotFoundError, ScopeError
 from colplug.storage.commits import Commits
 from tests.test_llamaindex_store import chunks, fruit, ids, no_default_models, where  # noqa: F401
@@ -311,3 +311,37 @@ def test_a_stock_index_on_our_store_never_loads_as_empty(tiny_model, tmp_path):
     store = ColplugVectorStore.from_persist_dir(tmp_path)
     context = StorageContext.from_defaults(persist_dir=tmp_path, vector_store=store)
     assert best(load_index_from_storage(context, **placeholder), "cherry") == "b"
+
+
+def test_an_argument_that_would_do_nothing_is_refused(index):
+    for slip in ("where", "top_k", "k", "score_threshold", "uri"):
+        with pytest.raises(TypeError, match=f"no argument '{slip}'"):
+            index.as_query_engine(llm=MockLLM(), **{slip: 1})
+    with pytest.raises(TypeError, match=r"no 'filter'. It takes where"):
+        index.as_retriever(vector_store_kwargs={"filter": {"team": "x"}})
+    engine = index.as_chat_engine("context", MockLLM(), system_prompt="Hi", similarity_top_k=3)
+    assert len(engine.chat("apple").source_nodes) == 3
+
+
+def test_a_persisted_folder_is_not_silently_an_empty_table(index, tmp_path, caplog):
+    index.storage_context.persist(tmp_path)
+    ColplugIndex(uri=tmp_path)
+    assert "load_index_from_storage" in caplog.text
+
+
+def test_persisting_leaves_a_live_table_in_that_folder_alone(index, kb):
+    kb.add(["zebra"], ids=["z"])
+    index.storage_context.persist(kb.uri)
+    assert [passage.id for passage in kb.find()] == ["z"]
+    assert texts(load(kb.uri)) == texts(index)
+
+
+def test_a_node_that_is_written_back_keeps_its_rows_other_parts(kb):
+    row = Passage(id="r", text="tiger", source="doc", source_hash="1", extras={"theirs": 1})
+    kb.add_passages([row])
+    store = ColplugVectorStore(collection=kb)
+    [node] = store.get_nodes(["r"])
+    node.set_content("zebra")
+    store.add([node])
+    [new] = kb.find()
+    assert (new.text, new.source, new.source_hash, new.extras["theirs"]) == ("zebra", "doc", "1", 1)

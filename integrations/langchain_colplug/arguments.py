@@ -3,7 +3,6 @@
 import functools
 import logging
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -70,7 +69,7 @@ def open_table(arguments: Mapping[str, Any]) -> Collection:
             "collection=."
         )
     refuse_unknown(given, _OPEN, "A colplug store")
-    collection = open_collection(
+    return open_collection(
         given.pop("uri", None),
         given.pop("name", DEFAULT_NAME),
         given.pop("collection", None),
@@ -78,17 +77,6 @@ def open_table(arguments: Mapping[str, Any]) -> Collection:
         create=given.pop("create", True),
         **given,
     )
-    if (
-        collection.uri
-        and Path(collection.uri, "chroma.sqlite3").exists()
-        and not collection.count()
-    ):
-        logger.warning(
-            "%s holds a Chroma database, whose vectors ColBERT cannot use. This store is empty "
-            "until you add the documents again.",
-            collection.uri,
-        )
-    return collection
 
 
 def _set(given: dict[str, Any], name: str, value: Any, alias: str) -> None:

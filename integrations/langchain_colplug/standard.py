@@ -10,9 +10,11 @@ from langchain_core.runnables import run_in_executor
 from langchain_core.vectorstores import VectorStore
 from numpy.typing import ArrayLike
 
-from colplug import Collection, Encoder
+from colplug import Collection, Encoder, Passage
 from colplug.collection import Uri
+from colplug.editing import edited, over_stored
 from colplug.passages import Mode
+from colplug.writing.items import passages_of
 from langchain_colplug import arguments
 from langchain_colplug.convert import DocumentFilter, to_document, to_passages, to_scored, to_tree
 
@@ -110,14 +112,21 @@ class StandardStore(VectorStore):
     ) -> list[str]:
         """Add texts, or replace those with the same ids. Returns the ids."""
         arguments.refuse_unknown(kwargs, arguments.ADD, "add_texts")
-        return self._collection.add(texts, ids=ids, metadatas=metadatas)
+        return self._add(passages_of(texts, ids, metadatas))
 
     def add_documents(
         self, documents: Iterable[Document], ids: Ids = None, **kwargs: Any
     ) -> list[str]:
         """Add or replace documents. An id in `ids` comes before the document's own."""
         arguments.refuse_unknown(kwargs, arguments.ADD, "add_documents")
-        return self._collection.add_passages(to_passages(documents, ids))
+        return self._add(to_passages(documents, ids))
+
+    def _add(
+        self, passages: Iterable[Passage], vectors: list[ArrayLike] | None = None
+    ) -> list[str]:
+        """A document has only text and metadata, so a row's other parts outlast its replacement."""
+        passages = over_stored(self._collection, passages, edited)
+        return self._collection.add_passages(passages, vectors=vectors)
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         return [to_document(passage) for passage in self._collection.get(ids)]
@@ -167,7 +176,7 @@ class StandardStore(VectorStore):
 
     def max_marginal_relevance_search(
         self,
-        query: str,
+        query: str | ArrayLike,
         k: int = 4,
         fetch_k: int = 20,
         lambda_mult: float = 0.5,
@@ -179,16 +188,9 @@ class StandardStore(VectorStore):
         return documents_of(found)
 
     def max_marginal_relevance_search_by_vector(
-        self,
-        embedding: ArrayLike,
-        k: int = 4,
-        fetch_k: int = 20,
-        lambda_mult: float = 0.5,
-        filter: DocumentFilter | None = None,
-        **kwargs: Any,
+        self, embedding: ArrayLike, *args: Any, **kwargs: Any
     ) -> list[Document]:
-        found = self._search(embedding, (fetch_k, lambda_mult), k=k, filter=filter, **kwargs)
-        return documents_of(found)
+        return self.max_marginal_relevance_search(embedding, *args, **kwargs)
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
         return _relevance(self.mode)

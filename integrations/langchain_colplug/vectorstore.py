@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from colplug import limits
 from colplug.collection import Uri
+from colplug.storage.place import IN_MEMORY
+from colplug.writing.items import passages_of
 from langchain_colplug import arguments
 from langchain_colplug.convert import DocumentFilter, to_tree
 from langchain_colplug.standard import Embedding, Ids, Metadatas, Scored, StandardStore
@@ -101,9 +103,9 @@ class ColplugVectorStore(StandardStore):
         *,
         storage_options: Mapping[str, str] | None = None,
     ) -> None:
-        """Save the documents and their vectors, in place of what was saved there before."""
+        """Save the documents and their vectors, over an earlier save but over no other table."""
         place = _saved_at(folder_path, index_name)
-        saved = self._collection.copy(**place, storage_options=storage_options, overwrite=True)
+        saved = self._collection.copy(**place, storage_options=storage_options, overwrite="saved")
         if saved is not self._collection:
             saved.close()
 
@@ -148,7 +150,7 @@ class ColplugVectorStore(StandardStore):
         """Add texts, each with its own (tokens, dimension) matrix."""
         pairs = list(limits.check_many(text_embeddings, "text_embeddings"))
         texts, vectors = [text for text, _ in pairs], [matrix for _, matrix in pairs]
-        return self._collection.add(texts, ids=ids, metadatas=metadatas, vectors=vectors)
+        return self._add(passages_of(texts, ids, metadatas), vectors)
 
     @classmethod
     def from_embeddings(
@@ -192,6 +194,6 @@ class ColplugVectorStore(StandardStore):
 
 def _saved_at(folder: Uri, index_name: str) -> dict[str, Any]:
     """FAISS's default name stands for ours, so that `uri=folder` alone opens what was saved."""
-    if folder in (None, "memory://"):
+    if folder in IN_MEMORY:
         raise ValueError(f"folder_path must be a folder or an s3:// address, not {folder!r}.")
     return {"uri": folder, "name": arguments.DEFAULT_NAME if index_name == "index" else index_name}

@@ -15,13 +15,14 @@ from llama_index.core.vector_stores.types import (
 )
 from llama_index.vector_stores.colplug import saving
 from llama_index.vector_stores.colplug.conditions import Filters, of_documents, of_nodes, to_filter
-from llama_index.vector_stores.colplug.nodes import to_node, to_passage
+from llama_index.vector_stores.colplug.nodes import to_node, to_passage, with_others_extras
 from llama_index.vector_stores.colplug.query import plan
 from pydantic import Field, PrivateAttr
 
 from colplug import Collection, limits
 from colplug.binding import Model
 from colplug.collection import Uri
+from colplug.editing import over_stored
 from colplug.errors import CollectionNotFoundError, ScopeError
 from colplug.filters import all_of
 from colplug.opening import open_collection
@@ -87,7 +88,8 @@ class ColplugVectorStore(BasePydanticVectorStore):
 
     def add(self, nodes: Sequence[BaseNode], **_: Any) -> list[str]:
         """Add nodes, or replace those with the same ids. Their embeddings are not used."""
-        return self._collection.add_passages([to_passage(node) for node in nodes])
+        passages = [to_passage(node) for node in nodes]
+        return self.client.add_passages(over_stored(self.client, passages, with_others_extras))
 
     def delete(self, ref_doc_id: str, **_: Any) -> None:
         """Delete a document's nodes."""

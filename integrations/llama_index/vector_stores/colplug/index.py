@@ -3,19 +3,21 @@
 import asyncio
 import functools
 import hashlib
+import inspect
 import itertools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from llama_index.core import StorageContext, VectorStoreIndex
+from llama_index.core import StorageContext, VectorStoreIndex, chat_engine
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.data_structs.data_structs import IndexDict
 from llama_index.core.data_structs.registry import INDEX_STRUCT_TYPE_TO_INDEX_STRUCT_CLASS
 from llama_index.core.data_structs.struct_type import IndexStructType
 from llama_index.core.indices.registry import INDEX_STRUCT_TYPE_TO_INDEX_CLASS
 from llama_index.core.ingestion import run_transformations
+from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import BaseNode, Document, IndexNode, TransformComponent
 from llama_index.core.storage.docstore.types import RefDocInfo
 from llama_index.core.vector_stores import SimpleVectorStore
@@ -138,10 +140,12 @@ class ColplugIndex(VectorStoreIndex):
         """Takes `ColplugRetriever`'s arguments."""
         from llama_index.retrievers.colplug import ColplugRetriever  # It imports this module.
 
-        # The engines send all of their own arguments here too, so unknown ones must pass.
-        for slip, meant in {"filter": "filters", "k": "similarity_top_k"}.items():
-            if slip in kwargs:
-                raise TypeError(f"as_retriever takes {meant}=, not {slip}=.")
+        if unknown := kwargs.keys() - ColplugRetriever.search_arguments() - _engine_arguments():
+            raise TypeError(
+                f"A ColplugIndex's retriever has no argument {min(unknown)!r}. Filter with "
+                "filters=, set the number of nodes with similarity_top_k=, and cut off low scores "
+                "with a SimilarityPostprocessor."
+            )
         own: dict[str, Any] = {
             "callback_manager": self._callback_manager,
             "object_map": self._object_map,
@@ -228,6 +232,20 @@ class ColplugIndex(VectorStoreIndex):
                 nodes[i] = node.model_copy(update={"obj": None})
         if self._store_nodes_override:
             self._docstore.add_documents(nodes, allow_update=True)
+
+
+@functools.cache
+def _engine_arguments() -> frozenset[str]:
+    """The engines send all of their own arguments to `as_retriever` too, so these must pass."""
+    makers: list[Callable[..., object]] = [
+        RetrieverQueryEngine.from_args,
+        chat_engine.CondensePlusContextChatEngine.from_defaults,
+        chat_engine.CondenseQuestionChatEngine.from_defaults,
+        chat_engine.ContextChatEngine.from_defaults,
+        chat_engine.SimpleChatEngine.from_defaults,
+    ]
+    names = (name for maker in makers for name in inspect.signature(maker).parameters)
+    return frozenset(["embed_model", *names])
 
 
 def _versions(documents: list[Document]) -> dict[str, str]:

@@ -76,6 +76,12 @@ def to_passage(node: BaseNode) -> Passage:
     )
 
 
+def with_others_extras(old: Passage, new: Passage) -> Passage:
+    """A node has no place for the extras that other code keeps in its row."""
+    others = {key: value for key, value in old.extras.items() if key not in (_EXTRAS, HIDDEN_KEYS)}
+    return new.model_copy(update={"extras": others | new.extras})
+
+
 def to_node(passage: Passage) -> BaseNode:
     """The node that was stored, or a `TextNode` for a passage that was written elsewhere."""
     fields = {"id_": passage.id, "metadata": passage.metadata, **passage.extras.get(_EXTRAS, {})}

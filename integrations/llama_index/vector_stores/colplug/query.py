@@ -38,8 +38,14 @@ def plan(
     mmr_threshold: float | None = None,
     mmr_prefetch_k: int | None = None,
     mmr_prefetch_factor: float = 4,
+    **others: object,
 ) -> Callable[[str], list[Hit]]:
     """The search that `query` describes, for any text. The keywords are `vector_store_kwargs`."""
+    if others:
+        raise TypeError(
+            f"vector_store_kwargs has no {min(others)!r}. It takes where (a dict filter), mode, "
+            "exact, effort, mmr_threshold, mmr_prefetch_k and mmr_prefetch_factor."
+        )
     names = (mode or query.mode, query.mode)  # One can ask for MMR, and the other for hybrid.
     if unknown := [name for name in names if name not in _MODES]:
         raise ValueError(
