@@ -29,7 +29,9 @@ def read_text(path: Path, code_page: str = CODE_PAGE) -> str:
     decoded = UnicodeDammit(data, user_encodings=["utf-8", code_page, _ANY_BYTES])
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
     if "\0" in text:
-        raise ValueError(f"{path}: it is binary, or UTF-16 with no byte-order mark.")
+        raise ValueError(
+            f"{path}: it has a NUL byte. Is it binary, or UTF-16 with no byte-order mark?"
+        )
     if not encoding.startswith("utf"):
         line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
         remedy = f"Check line {line} and save it as UTF-8, or index it with the right --encoding."
