@@ -20,7 +20,8 @@ from colplug.storage.table import RECORD, one_of, record_of, to_arrow, vector_fi
 
 RETENTION = 10.0  # Seconds for which an old version is kept. A reader that loses one starts again.
 _FRAGMENT_ROWS = 256  # Routine compaction leaves larger files alone, so that it stays quick.
-_FRAGMENTS = 30  # If it leaves more files than this, they are merged into a third as many.
+_FRAGMENTS = 30  # If it leaves more files than this, the smaller half is merged too.
+_TIER = 8  # Into files this many times as large, so that a row is seldom written again.
 _FOREVER = 1e9
 _NO_COMPACTION = {"target_rows_per_fragment": 1, "materialize_deletions": False}
 
@@ -40,8 +41,11 @@ class Commits:
         return int(self._lance.version)
 
     def fragments(self) -> int:
+        return int(self._fragment_stats()["num_fragments"])
+
+    def _fragment_stats(self) -> Any:
         with self._place.guard("measure"):
-            return int(self._lance.stats()["fragment_stats"]["num_fragments"])
+            return self._lance.stats()["fragment_stats"]
 
     def record(self, settings: Settings) -> None:
         self._record(record_of(settings))
@@ -100,10 +104,13 @@ class Commits:
             self._optimize(compaction, _FOREVER)
 
         try:
-            compact(large if thorough else _FRAGMENT_ROWS)
+            compact(rows := large if thorough else _FRAGMENT_ROWS)
             # LanceDB merges no indexed file with an unindexed one, so a second round merges more.
-            if thorough or self.fragments() > _FRAGMENTS:
-                compact(large)
+            while thorough or self.fragments() > _FRAGMENTS:
+                median = self._fragment_stats()["lengths"]["p50"]
+                compact(rows := min(large, max(2 * rows, _TIER * median)))
+                if rows == large:
+                    break
         except StorageError:  # On a full disk, removing old versions makes room for the next try.
             self._commit("optimize", lambda: None)  # Syncs any step that did get through.
             self._optimize(_NO_COMPACTION, retention)
