@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from colplug.arrays import Floats, Ints
+from colplug.simd.tiles import float_panels, multiply
 
 # Thai to Myanmar, Khmer, and the Chinese and Japanese scripts put no spaces between words.
 _UNSPACED = re.compile(
@@ -21,12 +22,13 @@ _CELLS = 10  # An excerpt is placed to within this fraction of its size.
 
 def similarities(query: Floats, passage: Floats) -> Iterator[tuple[int, Floats]]:
     """Blocks of (passage token, query token) dot products, each with its first row's number."""
+    panels = float_panels(query.T)
     for start in range(0, len(passage), _BLOCK):
-        yield start, np.einsum("ik,jk->ij", passage[start : start + _BLOCK], query)
+        yield start, multiply(passage[start : start + _BLOCK], panels)[:, : len(query)]
 
 
 def _is_mark(character: str) -> bool:
-    return unicodedata.category(character).startswith("M")
+    return not character.isascii() and unicodedata.category(character).startswith("M")
 
 
 def is_inside_word(text: str, place: int) -> bool:
@@ -34,6 +36,8 @@ def is_inside_word(text: str, place: int) -> bool:
     if not 0 < place < len(text):
         return False
     pair = text[place - 1 : place + 1]
+    if pair.isascii():
+        return pair.isalnum()
     letters = all(character.isalnum() or _is_mark(character) for character in pair)
     return _is_mark(pair[1]) or (letters and not _UNSPACED.search(pair))
 

@@ -1,7 +1,7 @@
 """Why a passage matched: each query token's best match in it, as a span of its text."""
 
 import collections
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PrivateAttr
@@ -79,10 +79,10 @@ class Explanation(BaseModel):
     def highlights(self) -> tuple[Highlight, ...]:
         """The whole words of the text that answer a word of the query, in the text's order."""
         best: dict[tuple[int, int], Highlight] = {}
-        for word in self.words:
+        for word in (word for word in self.words if word[0].found):
             (start, end), spelling = self.answer(word), self.spelling(word)
             similarity = sum(match.similarity for match in word) / len(word)
-            wanted = word[0].found and end > start and _is_word(spelling)
+            wanted = end > start and _is_word(spelling)
             if wanted and ((start, end) not in best or best[start, end].similarity < similarity):
                 best[start, end] = Highlight(
                     start=start, end=end, query_word=spelling, similarity=similarity
@@ -119,25 +119,46 @@ class Explanation(BaseModel):
         return rendering.as_html(self)
 
 
+class _Asked(NamedTuple):
+    query: str
+    tokens: Floats
+    spoken: list[int]  # The tokens that come from the query's text.
+    places: list[tuple[int, int]]  # Their spans.
+    words: list[slice]
+
+
 def explain(
-    query: str, row: Row, packed: Packed, codec: Codec, encoder: Encoder, *, pooled: bool
+    query: str, rows: list[Row], packed: Packed, codec: Codec, encoder: Encoder, *, pooled: bool
+) -> list[Explanation]:
+    """`packed` holds the rows' stored vectors, so the similarities are the search's own."""
+    [vectors], spans = encoder.encode_queries([query]), encoder.query_spans(query)
+    spoken = np.flatnonzero(spans[:, 1] > spans[:, 0]).tolist()
+    places = [tidy_span(query, *span) for span in spans[spoken].tolist()]
+    tokens = exact.prepare(vectors, codec).vectors[: len(vectors)]
+    asked = _Asked(query, tokens, spoken, places, _words(query, places))
+    return [
+        _explain(asked, row, codec.unpack(packed.pick(slice(i, i + 1))), codec, encoder, pooled)
+        for i, row in enumerate(rows)
+    ]
+
+
+def _explain(
+    asked: _Asked, row: Row, own: Floats, codec: Codec, encoder: Encoder, pooled: bool
 ) -> Explanation:
-    """`packed` holds the row's stored vectors, so the similarities are the search's own."""
-    [vectors], query_spans = encoder.encode_queries([query]), encoder.query_spans(query)
-    tokens, own = exact.prepare(vectors, codec).vectors[: len(vectors)], codec.unpack(packed)
-    similarity, count = _nearest(tokens, own)[1], max(len(tokens), 1)
+    query, tokens, spoken, places, words = asked
+    similarity, count = _nearest(tokens, own)[1].tolist(), max(len(tokens), 1)
 
     encoded = row.text_to_encode
     spans = encoder.document_spans(encoded) if len(own) else np.zeros((0, 2), np.int64)
     if len(own) and (pooled or len(spans) != len(own)):
         own = codec.rotate(encoder.encode_documents([encoded])[0])  # One vector a token again.
     shift, inside = _place(row.text, encoded, spans)
-    best, strength = _choose(tokens, own, inside, (spans[:, 1] > spans[:, 0]) & ~inside)
+    beside = (spans[:, 1] > spans[:, 0]) & ~inside
+    best, strength = (each.tolist() for each in _choose(tokens, own, inside, beside))
 
-    spoken = np.flatnonzero(query_spans[:, 1] > query_spans[:, 0]).tolist()
-    places, matches = [tidy_span(query, *query_spans[t].tolist()) for t in spoken], []
-    for word in _words(query, places):
-        found = bool(strength[spoken[word]].mean() > _FOUND)
+    matches = []
+    for word in words:
+        found = sum(strength[t] for t in spoken[word]) > _FOUND * len(spoken[word])
         for t, (first, last) in zip(spoken[word], places[word], strict=True):
             start, end = tidy_span(encoded, *spans[best[t]].tolist()) if best[t] >= 0 else (0, 0)
             shown = best[t] >= 0 and inside[best[t]]
@@ -154,7 +175,7 @@ def explain(
                     found=found,
                 )
             )
-    score = float(similarity.sum()) / count
+    score = sum(similarity) / count
     remainder = score - sum(match.contribution for match in matches)
     why = Explanation(
         query=query, id=row.id, text=row.text, score=score, matches=(*matches,), remainder=remainder
@@ -194,8 +215,10 @@ def _nearest(tokens: Floats, vectors: Floats) -> tuple[Ints, Floats]:
     """For each token: which of `vectors` is most similar (-1 if there is none), and how similar."""
     best, peak = np.full(len(tokens), -1), np.full(len(tokens), NO_MATCH, np.float32)
     for start, block in similarities(tokens, vectors):
-        better = (block.max(0) > peak) | (start == 0)
-        best[better], peak[better] = start + block.argmax(0)[better], block.max(0)[better]
+        rows = block.argmax(0)
+        top = block[rows, np.arange(len(rows))]
+        better = (top > peak) | (start == 0)
+        best[better], peak[better] = start + rows[better], top[better]
     return best, peak
 
 
@@ -204,7 +227,7 @@ def _choose(tokens: Floats, own: Floats, inside: Mask, beside: Mask) -> tuple[In
     if not len(own) or not len(tokens):
         return np.full(len(tokens), -1), np.zeros(len(tokens), np.float32)
     sample = np.concatenate([b for _, b in similarities(tokens, own[:: 1 + len(own) // 64])])
-    typical = np.quantile(sample, 0.25, axis=0)
+    typical = np.sort(sample, axis=0)[len(sample) // 4]
 
     def among(which: Mask) -> tuple[Ints, Floats]:
         best, peak = _nearest(tokens, own[which])
@@ -213,6 +236,8 @@ def _choose(tokens: Floats, own: Floats, inside: Mask, beside: Mask) -> tuple[In
         strength = (peak - typical) / np.maximum(perfect - typical, 1e-6)
         return best, np.where(best < 0, -np.inf, strength)
 
+    if not beside.any():
+        return among(inside)
     (first, strength), (second, other) = among(inside), among(beside)
     shown = strength >= np.minimum(_AS_GOOD * other, other)
     return np.where(shown, first, second), np.maximum(strength, other)

@@ -153,6 +153,12 @@ def test_a_table_larger_than_the_caches_gives_the_same_hits(large):
     assert small._follower.current().cache._resident is None
 
 
+@pytest.mark.parametrize("query", [{"question": "refund"}, 7, object()])
+def test_a_query_of_another_type_is_named(large, query):
+    with pytest.raises(TypeError, match=f"not a {type(query).__name__}"):
+        large[0].search(query)
+
+
 def test_identical_passages_come_in_the_order_of_writing():
     passages, queries = corpus(1)
     hits = filled(passages * 2_000).search(queries[0], 5)

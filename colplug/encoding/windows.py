@@ -1,5 +1,6 @@
 """Text to windows of token ids. Nothing is cut, and no text can become a control token."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,6 +24,11 @@ class Frame(BaseModel):
     expand_to: int = 0
     expand_with: int = 0
     expansion_seen: bool = False
+
+    def skips(self, ids: Ints) -> Mask:
+        table = np.zeros(max(self.skipped, default=0) + 2, bool)
+        table[self.skipped] = True
+        return table.take(ids, mode="clip")
 
 
 class Recipe(BaseModel):
@@ -65,7 +71,7 @@ class Splitter:
         encoding = self._tokenize(text, frame)
         windows = self._windows(encoding, frame)
         tokens = np.concatenate([np.zeros(0, np.int64), *(w.tokens[w.kept] for w in windows)])
-        offsets = np.array([*encoding.offsets, (0, 0)], np.int64)
+        offsets = np.fromiter(itertools.chain(*encoding.offsets, (0, 0)), np.int64).reshape(-1, 2)
         spans: Ints = np.maximum(offsets[tokens] - len(frame.prompt), 0)
         return spans
 
@@ -77,10 +83,11 @@ class Splitter:
 
     def _windows(self, encoding: Encoding, frame: Frame) -> list[Window]:
         ids = np.array(encoding.ids, np.int64)
-        prompt = sum(end <= len(frame.prompt) for _, end in encoding.offsets) if frame.prompt else 0
+        ends = (encoding.token_to_chars(i)[1] for i in range(len(ids) if frame.prompt else 0))
+        prompt = len(list(itertools.takewhile(lambda end: end <= len(frame.prompt), ends)))
         opening = [*frame.opening, *ids[:prompt]]
         length = len(ids) - prompt
-        if np.isin(ids[prompt:], frame.skipped).all():
+        if frame.skips(ids[prompt:]).all():
             return []  # Markers alone would match every query a little.
         room = self._window - len(opening) - len(frame.closing)
         if room < 2:
@@ -105,7 +112,7 @@ class Splitter:
         expansion = [frame.expand_with] * (min(frame.expand_to, self._window) - length)
         ids = np.array([*opening, *text.tolist(), *frame.closing, *expansion], np.int64)
         inside = slice(len(opening), len(opening) + len(text))
-        kept, places = ~np.isin(ids, frame.skipped), np.full(len(ids), -1, np.int64)
+        kept, places = ~frame.skips(ids), np.full(len(ids), -1, np.int64)
         kept[inside] &= own
         places[inside] = tokens
         return Window(ids, len(ids) if frame.expansion_seen else length, kept, places)

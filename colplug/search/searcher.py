@@ -118,10 +118,7 @@ class Searcher:
     def _explain(self, snapshot: Snapshot, query: str, slots: Ints) -> list[Explanation]:
         table, packed = snapshot.table, snapshot.cache.vectors(snapshot, slots, remember=True)
         encoder, pooled = self._binding.encoder(table.settings), table.settings.pool_factor > 1
-        return [
-            explain(query, row, packed.pick(slice(i, i + 1)), table.codec, encoder, pooled=pooled)
-            for i, row in enumerate(snapshot.rows(slots))
-        ]
+        return explain(query, snapshot.rows(slots), packed, table.codec, encoder, pooled=pooled)
 
 
 def _start_text_searches(
