@@ -86,8 +86,8 @@ def one_core() -> Iterator[None]:
 
 
 def memory(field: str) -> float:
-    """This process's `VmRSS`, `VmHWM` or `RssAnon`, in MB. Linux only."""
-    status = Path("/proc/self/status").read_text()
+    """This process's `VmRSS`, `VmHWM` or `RssAnon`, or `MemAvailable`, in MB. Linux only."""
+    status = Path("/proc/self/status").read_text() + Path("/proc/meminfo").read_text()
     return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) * 1024 / 1e6
 
 

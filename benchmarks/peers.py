@@ -15,15 +15,22 @@ from colplug.arrays import Array, offsets_of
 class Tachiom:
     """It holds no text, so its searches return only ids."""
 
-    def __init__(self, ids: list[str], passages: list[Array], token_ids: list[Array]) -> None:
+    def __init__(
+        self, ids: list[str], passages: list[Array], tokens: list[Array], saved: Path | None = None
+    ) -> None:
         import tachiom
 
         self._ids = ids
+        if saved and saved.exists():
+            self._index = tachiom.Tachiom.load(str(saved))
+            return
         self._index = tachiom.Tachiom.build_from_arrays(
             np.concatenate(passages, dtype=np.float16).view(np.uint16),
-            np.concatenate(token_ids).astype(np.uint32),
+            np.concatenate(tokens).astype(np.uint32),
             np.array([len(vectors) for vectors in passages], np.int32),
         )
+        if saved:
+            self._index.save(str(saved))
 
     def searcher(self, k: int = 10, **settings: Any) -> Searcher:
         def search(query: Array) -> list[str]:

@@ -1,11 +1,12 @@
 """Large tables of simulated vectors: python -m benchmarks.scale FOLDER WORK_FOLDER [--sizes ...]
 
 Each size is loaded by one process and served by another. A million passages take 11 GB of disk,
-and up to twice that while loading. A table that is already in WORK_FOLDER is used again.
+and up to twice that while loading. What is already built in WORK_FOLDER is used again.
 """
 
 import argparse
 import multiprocessing
+import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -30,7 +31,8 @@ from benchmarks.simulation import SAMPLE, Simulation
 from colplug import Collection
 from colplug.arrays import Array
 
-EXACT_QUERIES = 50
+EXACT_QUERIES = 200
+FILTERS = {"0.1%": 1, "10%": 100, "90%": 900}
 
 
 def load(source: Path, folder: Path, size: int) -> None:
@@ -43,36 +45,45 @@ def load(source: Path, folder: Path, size: int) -> None:
             break
         metadatas = [{"shard": int(key) % 1_000} for key in batch.ids]
         kb.add(batch.texts, ids=batch.ids, vectors=batch.vectors, metadatas=metadatas)
-    loaded = time.perf_counter() - start - making
-    optimized = timed(kb.optimize)[1]
-    report(f"{size}, loading", seconds=loaded, optimize_seconds=optimized, peak_MB=memory("VmHWM"))
+    kb.close()
+    seconds = time.perf_counter() - start - making
+    report(f"{size}, loading", seconds=seconds, peak_MB=memory("VmHWM"))
     report(f"{size}, stored", vectors=kb.info().vectors, disk_MB=folder_bytes(folder) / 1e6)
 
 
-def serve(folder: Path, size: int, queries: list[Array], questions: list[str]) -> None:
+def reopen(folder: Path, size: int, query: Array, cached: bool) -> None:
     import lancedb  # noqa: F401 - importing is not reopening.
 
-    start = time.perf_counter()
-    (kb := Collection(folder)).search(queries[-1])
-    report(f"{size}, reopening to the first hit", seconds=time.perf_counter() - start)
-    warm(kb, queries)
-    plain = run(searcher(kb), queries[:500])
+    for path in () if cached else filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    seconds = timed(lambda: Collection(folder).search(query))[1]
+    report(f"{size}, reopening to the first hit", seconds=seconds, in_page_cache=cached)
+
+
+def serve(folder: Path, size: int, queries: list[Array], questions: list[str]) -> None:
+    early = run(searcher(kb := Collection(folder)), queries[-15:])
+    report(f"{size}, the first 15 searches", median_ms=early.median)
+    plain = run(searcher(warm(kb, queries)), queries[:500])
     report(f"{size}, search", median_ms=plain.median, p95_ms=plain.percentile(95))
-    for label, limit in (("0.1%", 1), ("10%", 100), ("90%", 900)):
-        search = searcher(kb, filter={"shard": {"$lt": limit}})
-        result = run(search, queries[500:700], warm_up=queries[-1:])
-        exact = run(searcher(kb, filter={"shard": {"$lt": limit}}, exact=True), queries[500:520])
-        figures = {"median_ms": result.median, "overlap": overlap(result.found, exact.found)}
-        report(f"{size}, filter keeping {label}", **figures, of_plain=result.median / plain.median)
-    run(searcher(kb), queries[:-11:-1])
-    report(f"{size}, serving", unpageable_MB=memory("RssAnon"))
     exact = run(searcher(kb, exact=True), queries[:EXACT_QUERIES])
     report(f"{size}, exact", median_ms=exact.median, overlap=overlap(plain.found, exact.found))
+    filters = {label: {"shard": {"$lt": limit}} for label, limit in FILTERS.items()}
+    systems = {label: searcher(kb, filter=each) for label, each in filters.items()}
+    runs = race(systems | {"plain": searcher(kb)}, queries[500:700])
+    for label, each in filters.items():
+        exact = run(searcher(kb, filter=each, exact=True), queries[500:550])
+        ratio, share = (
+            runs[label].median / runs["plain"].median,
+            overlap(runs[label].found, exact.found),
+        )
+        report(f"{size}, filter keeping {label}", of_plain=ratio, overlap=share)
+    report(f"{size}, serving", unpageable_MB=memory("RssAnon"))
     # Hybrid search needs text. The encoder remembers these queries, so its time is left out.
-    kb.encoder.encode_queries(asked := questions[700:1_100])
-    maxsim = run(searcher(kb), asked[:200])
-    hybrid = run(searcher(kb, mode="hybrid"), asked[200:], warm_up=questions[-20:])
-    report(f"{size}, hybrid", median_ms=hybrid.median, of_plain=hybrid.median / maxsim.median)
+    kb.encoder.encode_queries(asked := questions[500:800])
+    runs = race({"plain": searcher(kb), "hybrid": searcher(kb, mode="hybrid")}, asked)
+    ratio = runs["hybrid"].median / runs["plain"].median
+    report(f"{size}, hybrid", of_plain=ratio, unpageable_MB_with_the_model=memory("RssAnon"))
 
     def write(i: int) -> None:
         if i % 2:
@@ -86,6 +97,19 @@ def serve(folder: Path, size: int, queries: list[Array], questions: list[str]) -
     writes = run(write, range(2, 102), warm_up=range(2))
     report(f"{size}, one write, then a search", median_ms=writes.median, worst_ms=max(writes.times))
     kb.close()
+
+
+def compare_sizes(work: Path, sizes: list[int], queries: list[Array]) -> None:
+    systems = {str(size): searcher(warm(Collection(work / str(size)), queries)) for size in sizes}
+    report("in turns, median ms", **{n: r.median for n, r in race(systems, queries[:500]).items()})
+
+
+def squeeze(folder: Path, queries: list[Array], megabytes: int) -> None:
+    """Search with this much memory, as the rest is filled."""
+    ballast = np.ones(int(memory("MemAvailable") - megabytes) * 10**6, np.uint8)
+    result = run(searcher(warm(Collection(folder), queries)), queries[:200])
+    report(f"with {megabytes} MB", median_ms=result.median, p95_ms=result.percentile(95))
+    del ballast
 
 
 def compare_with_real(simulation: Simulation) -> None:
@@ -111,8 +135,10 @@ def compare_with_tachiom(simulation: Simulation, folder: Path, size: int) -> Non
         vectors += [each.astype(np.float16) for each in batch.vectors]
         tokens += batch.tokens
     truth = exhaustive(queries, vectors).astype(str).tolist()
-    index, seconds = timed(lambda: peers.Tachiom(list(map(str, range(size))), vectors, tokens))
-    report(f"{size}, tachiom's build", seconds=seconds)
+    ids, saved = list(map(str, range(size))), folder.with_name(f"tachiom-{size}.bin")
+    doing = "loading" if saved.exists() else "building"
+    index, seconds = timed(lambda: peers.Tachiom(ids, vectors, tokens, saved))
+    report(f"{size}, {doing} tachiom's index", seconds=seconds)
     systems = {
         "colplug": searcher(warm(Collection(folder), simulation.queries)),
         "tachiom": index.searcher(),
@@ -134,6 +160,7 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="*", default=[10_000, 100_000, 1_000_000])
     parser.add_argument("--check", action="store_true", help="hold the simulation to real vectors")
     parser.add_argument("--tachiom", type=int, help="race tachiom at this size")
+    parser.add_argument("--memory", type=int, help="also serve the largest size from this many MB")
     options = parser.parse_args()
     simulation = Simulation(options.folder)
     report_machine()
@@ -143,9 +170,16 @@ def main() -> None:
         if not (folder := options.work / str(size)).exists():
             in_new_process(load, options.folder, folder, size)
         if size in options.sizes:
+            for cached in (False, True):
+                in_new_process(reopen, folder, size, simulation.queries[-1], cached)
             in_new_process(serve, folder, size, simulation.queries, simulation.questions)
         if size == options.tachiom:
             compare_with_tachiom(simulation, folder, size)
+    if len(options.sizes) > 1:
+        in_new_process(compare_sizes, options.work, options.sizes, simulation.queries)
+    if options.memory:
+        largest = options.work / str(max(options.sizes))
+        in_new_process(squeeze, largest, simulation.queries, options.memory)
 
 
 if __name__ == "__main__":

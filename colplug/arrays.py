@@ -74,7 +74,7 @@ class Growing:
             return
         if end > len(self._buffer):
             room = max(end, self._expected) * 5 // 4
-            buffer = np.empty((room, *self._buffer.shape[1:]), self._buffer.dtype)
+            buffer = aligned_zeros((room, *self._buffer.shape[1:]), self._buffer.dtype)
             buffer[:start] = self.values
             self._buffer = buffer
         self._buffer[start:end] = more

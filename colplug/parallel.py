@@ -1,9 +1,10 @@
 """Spreading kernels, which release the GIL, over the cores that this process may use."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -23,3 +24,14 @@ def spread(
         return [work(job) for job in jobs]
     with ThreadPoolExecutor(threads, thread_name_prefix="colplug") as pool:
         return list(pool.map(work, jobs))
+
+
+def in_background(work: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
+    """Start some brief work, and return a function that waits for its result."""
+    return _spare_threads(os.getpid()).submit(work, *arguments).result
+
+
+@functools.cache
+def _spare_threads(_process: int) -> ThreadPoolExecutor:
+    """Reusing a thread saves half a millisecond. A forked process has none of its parent's."""
+    return ThreadPoolExecutor(64, thread_name_prefix="colplug")

@@ -124,7 +124,7 @@ def test_vectors_that_outgrow_memory_are_cached_on_disk(large, monkeypatch, tmp_
 
 
 def test_a_cache_that_is_paged_out_gives_the_same_hits(large, monkeypatch):
-    faults = (SimpleNamespace(ru_majflt=count) for count in itertools.count(1))
+    faults = (SimpleNamespace(ru_majflt=count) for count in itertools.count(0, 100))
     monkeypatch.setattr(resource, "getrusage", lambda _: next(faults))
     kb, _, queries = large
     small = Collection(kb.uri, cache_bytes=1_000_000)

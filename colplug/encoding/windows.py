@@ -83,8 +83,9 @@ class Splitter:
 
     def _windows(self, encoding: Encoding, frame: Frame) -> list[Window]:
         ids = np.array(encoding.ids, np.int64)
-        ends = (encoding.token_to_chars(i)[1] for i in range(len(ids) if frame.prompt else 0))
-        prompt = len(list(itertools.takewhile(lambda end: end <= len(frame.prompt), ends)))
+        head = range(min(len(ids), 4 * len(frame.prompt)))  # A character has four bytes at most.
+        spans = filter(None, map(encoding.token_to_chars, head))
+        prompt = sum(end <= len(frame.prompt) for _, end in spans)
         opening = [*frame.opening, *ids[:prompt]]
         length = len(ids) - prompt
         if frame.skips(ids[prompt:]).all():

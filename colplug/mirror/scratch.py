@@ -14,7 +14,7 @@ from colplug.arrays import Array, Growing, Ints
 from colplug.bundles import cache_folder
 
 _SCATTERED = 3_000  # More runs than this are a scan, which the system reads ahead by itself.
-_WARY_READS = 1_000
+_FAULTS, _WARY_READS = 32, 500  # After so many waits for the disk, so many reads are announced.
 
 
 class Scratch(Growing):
@@ -25,7 +25,7 @@ class Scratch(Growing):
         self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._mapped: mmap.mmap | None = None
-        self._faults = self._wary = 0
+        self._faults, self._wary = sys.maxsize, 0
 
     def extend(self, more: Array) -> None:
         end = len(self.values) + len(more)
@@ -49,7 +49,7 @@ class Scratch(Growing):
             import resource
 
             faults = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
-            self._wary = _WARY_READS if faults > self._faults > 0 else self._wary - 1
+            self._wary = _WARY_READS if faults - self._faults > _FAULTS else self._wary - 1
             self._faults = faults
             if self._wary > 0:
                 width = self._buffer.strides[0]

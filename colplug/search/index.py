@@ -95,7 +95,8 @@ class Index(PerSlot):
         self.name, self._centroids, self._cache = name, centroids, cache
         self._entries = Growing(np.zeros(0, np.uint16))
         self._offsets = Growing(np.zeros(1, np.int64))
-        self._means = Growing(np.zeros((0, len(centroids.origin)), np.uint8))
+        # Room for one is asked for, so that the rows are copied to cache-line boundaries.
+        self._means = Growing(np.zeros((0, len(centroids.origin)), np.uint8), 1)
         self._steps = Growing(np.zeros(0, np.float32))
         self._postings = Postings.none(len(centroids.rows))
 

@@ -78,7 +78,7 @@ class Search(NamedTuple):
     def by_both(self, by_text: Callable[[], Ranking], vectors: TokenVectors, k: int) -> Ranking:
         """A mix of MaxSim, scaled from 0 to 1 over the candidates, and BM25 over its highest.
 
-        `by_text` waits for BM25's best `max(k, FUSION_DEPTH)`, which another thread is finding.
+        `by_text` waits for BM25's best `max(k, FUSION_DEPTH)`, which another thread may be finding.
         """
         query, depth = self._prepare(vectors), max(k, FUSION_DEPTH)
         near = self._shortlisted(query, max(k, 10)).best(depth) if len(vectors) else NOTHING
@@ -111,7 +111,7 @@ class Search(NamedTuple):
         if few or self.exhaustive:
             slots = np.flatnonzero(mask)
             return Ranking(slots, self._scores(query, slots, remember=not self.exhaustive))
-        pool = max(_POOL, _POOL_VECTORS * snapshot.count // snapshot.tokens)
+        pool = max(_POOL, _POOL_VECTORS * snapshot.count // snapshot.tokens, 2 * count**0.5)
         size = max(int((pool + 8 * k) * self.effort), least)
         index = self.indexer.index(snapshot)
         slots, guesses = index.candidates(query, mask, count, size, self.effort)

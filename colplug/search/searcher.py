@@ -1,8 +1,7 @@
 """From queries to hits: checking and encoding them, ranking, and fetching the rows."""
 
 import functools
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from colplug.explanation import Explanation, explain
 from colplug.filters.tree import Filter
 from colplug.mirror.follower import Follower
 from colplug.mirror.snapshot import Snapshot
-from colplug.parallel import cores, spread
+from colplug.parallel import in_background, spread
 from colplug.passages import Hit, Mode
 from colplug.search.diversity import diversify
 from colplug.search.indexer import Indexer
@@ -92,7 +91,7 @@ class Searcher:
 
         def hits(i: int) -> list[Hit]:
             if i in by_text:
-                ranking = search.by_both(by_text[i].result, vectors[i], k)
+                ranking = search.by_both(by_text[i], vectors[i], k)
             elif i in spoken and request.mode == "text":
                 ranking = search.by_text(spoken[i], k)
             else:
@@ -101,7 +100,7 @@ class Searcher:
                 ranking = diversify(snapshot, ranking, request.k, request.lambda_mult)
             return self._hits(snapshot, ranking, spoken.get(i) if request.highlights else None)
 
-        by_text = _start_text_searches(search, spoken, k) if request.mode == "hybrid" else {}
+        by_text = _text_searches(search, spoken, k) if request.mode == "hybrid" else {}
         if spoken and request.mode != "text":
             encoded = self._binding.encoder(settings).encode_queries(spoken.values())
             vectors.update(zip(spoken, encoded, strict=True))
@@ -121,11 +120,9 @@ class Searcher:
         return explain(query, snapshot.rows(slots), packed, table.codec, encoder, pooled=pooled)
 
 
-def _start_text_searches(
+def _text_searches(
     search: Search, texts: dict[int, str], k: int
-) -> dict[int, Future[Ranking]]:
-    """BM25 runs on LanceDB's threads while the queries are encoded and scored."""
-    pool, depth = ThreadPoolExecutor(cores(), "colplug"), max(k, FUSION_DEPTH)
-    started = {i: pool.submit(search.by_text, text, depth) for i, text in texts.items()}
-    pool.shutdown(wait=False)
-    return started
+) -> dict[int, Callable[[], Ranking]]:
+    """A lone query's BM25 runs while it is encoded and scored. A batch fills the cores anyway."""
+    start = in_background if len(texts) == 1 else functools.partial
+    return {i: start(search.by_text, text, max(k, FUSION_DEPTH)) for i, text in texts.items()}

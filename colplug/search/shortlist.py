@@ -28,7 +28,7 @@ from colplug.simd.vector import (
 _POSTINGS = 10_000  # Read for each query token.
 _GATHERED = 28_000  # Passages with the most votes, whose means are then scored.
 _SCANNED = 1_500  # The best of those, whose centroids are then scored.
-_VOTE = 1.3  # A vote counts only what is above a floor, so it is weighted up against the mean.
+_VOTE = 1.8  # A vote counts only what is above a floor, so it is weighted up against the mean.
 _BINS = 2_048
 _NO_VOTES = np.zeros(0, np.uint16)
 
@@ -111,9 +111,9 @@ def _by_means(means: Bytes, steps: Floats, average: Floats, slots: Ints) -> Floa
     """The part of each score that comes from the passage's mean vector."""
     width, parts = len(average), np.empty(len(slots), np.float32)
     for j, slot in enumerate(slots):
-        ahead = slots[min(j + 16, len(slots) - 1)]
+        ahead = slots[min(j + 24, len(slots) - 1)]
         prefetch(steps, ahead)
-        for i in range(0, width + 1, 64):
+        for i in range(0, width, 64):
             prefetch(means, ahead * width + i)
         dots = splat(np.float32(0), 16)
         for i in range(0, width, 16):
@@ -185,7 +185,7 @@ def _gather(votes: Array, mask: Mask, wanted: int) -> Ints:
     """Of the slots in `mask`, about `wanted` with the most votes, and all those after `votes`."""
     counts, stride = np.zeros(_BINS, np.int64), 1 + len(votes) // 16_384
     for slot in range(0, len(votes), stride):
-        counts[min(np.int64(votes[slot]), _BINS - 1)] += stride
+        counts[min(int(votes[slot]), _BINS - 1)] += stride
     floor = max(1, threshold(counts, wanted))
     slots, size = np.empty(len(mask) + 1, np.int64), 0
     out = at(slots, 0)
