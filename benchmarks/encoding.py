@@ -5,7 +5,6 @@ quality   cosine and nDCG@10 against float32
 pipeline  from text to searchable, and from question to documents, against that encoder and tachiom
 """
 
-import argparse
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.corpus import load, token_ids
-from benchmarks.measure import race, report, report_machine, run, searcher, timed, warm
+from benchmarks.measure import chosen_parts, race, report, run, searcher, timed, warm
 from colplug import Collection, Encoder
 from colplug.encoding.encoder import DEFAULT_MODEL, DEFAULT_WINDOW
 from colplug.evaluation.beir import read_beir
@@ -137,16 +136,9 @@ def pipeline(folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, quality, pipeline)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    options = parser.parse_args()
-    report_machine()
-    for name in options.parts:
-        parts[name](options.folder)
+    folder, parts = chosen_parts(__doc__, speed, quality, pipeline)
+    for part in parts:
+        part(folder)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
-"""A table in use: python -m benchmarks.live FOLDER [writes] [filters] [interfaces]
+"""A table in use: python -m benchmarks.live FOLDER [writes] [filters]
 
 writes      small writes, then what 5,000 of them leave behind, and memory over many searches
 filters     what a filter adds, at 50,000 passages cut from the corpus's vectors
-interfaces  what hybrid search, highlights and each adapter add to a search
 """
 
-import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -15,11 +13,11 @@ import numpy as np
 
 from benchmarks.corpus import Corpus, load, overlap
 from benchmarks.measure import (
+    chosen_parts,
     folder_bytes,
     memory,
     race,
     report,
-    report_machine,
     run,
     searcher,
     timed,
@@ -27,7 +25,6 @@ from benchmarks.measure import (
 )
 from colplug import Collection
 from colplug.storage.commits import RETENTION
-from colplug.tool import SearchTool
 
 WRITES, SEARCHES, FILTERED_ROWS = 5_000, 50_000, 50_000
 
@@ -125,46 +122,12 @@ def filters(corpus: Corpus, folder: Path) -> None:
         )
 
 
-def interfaces(corpus: Corpus, folder: Path) -> None:
-    from llama_index.retrievers.colplug import ColplugRetriever
-
-    from langchain_colplug import ColplugVectorStore
-
-    kb, questions = filled(corpus, folder), list(corpus.data.queries.values())
-    kb.encoder.encode_queries(questions)  # It remembers them, so encoding is left out below.
-    store, tool = ColplugVectorStore(collection=kb), SearchTool(kb, k=10)
-    systems = {
-        "core": searcher(kb),
-        "hybrid": searcher(kb, mode="hybrid"),
-        "text": searcher(kb, mode="text"),
-        "highlights": searcher(kb, highlights=True),
-        "MMR of 20": lambda question: kb.search_mmr(question, 10),
-        "LangChain store": lambda question: store.similarity_search(question, k=10),
-        "LangChain retriever": store.as_retriever(k=10).invoke,
-        "LlamaIndex retriever": ColplugRetriever(collection=kb, similarity_top_k=10).retrieve,
-        "tool": lambda question: tool.run({"query": question}),
-    }
-    runs = race(systems, questions)
-    for name, result in runs.items():
-        report(name, median_ms=result.median, added_ms=result.median - runs["core"].median)
-    report(
-        "nDCG@10", **{name: corpus.ndcg(runs[name].found) for name in ("core", "hybrid", "text")}
-    )
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (writes, filters, interfaces)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    options = parser.parse_args()
-    corpus = load(options.folder)
-    report_machine()
-    for name in options.parts:
+    source, parts = chosen_parts(__doc__, writes, filters)
+    corpus = load(source)
+    for part in parts:
         with tempfile.TemporaryDirectory() as folder:
-            parts[name](corpus, Path(folder))
+            part(corpus, Path(folder))
 
 
 if __name__ == "__main__":

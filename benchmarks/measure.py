@@ -1,5 +1,6 @@
 """Timing and reporting that every benchmark shares."""
 
+import argparse
 import os
 import platform
 import re
@@ -98,6 +99,19 @@ def folder_bytes(folder: Path, pattern: str = "*") -> int:
 def report(label: str, **figures: Any) -> None:
     shown = (f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in figures.items())
     print(f"{label}: {', '.join(shown)}".replace("_", " "), flush=True)
+
+
+def chosen_parts(about: str, *parts: Callable[..., None]) -> tuple[Path, list[Callable[..., None]]]:
+    """The folder that the command line gives, and the parts that it names, or else all."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(
+        description=about, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(by_name))
+    options = parser.parse_args()
+    report_machine()
+    return options.folder, [by_name[name] for name in options.parts]
 
 
 def report_machine() -> None:
