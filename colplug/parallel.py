@@ -31,6 +31,12 @@ def in_background(work: Callable[..., Result], *arguments: Any) -> Callable[[], 
     return _spare_threads(os.getpid()).submit(work, *arguments).result
 
 
+def in_parts(work: Callable[[int], Result], parts: int) -> list[Result]:
+    """`spread` over `range(parts)`, for work too brief to start threads for."""
+    others = [in_background(work, part) for part in range(1, parts)]
+    return [work(0), *(wait() for wait in others)]
+
+
 @functools.cache
 def _spare_threads(_process: int) -> ThreadPoolExecutor:
     """Reusing a thread saves half a millisecond. A forked process has none of its parent's."""

@@ -71,8 +71,10 @@ def test_the_integer_products_never_overflow(spike):
 
 
 @pytest.mark.parametrize("tokens", [3, 32, 75])
-@pytest.mark.parametrize("inverted", [False, True])
-def test_candidates_are_the_best_estimates(tokens, inverted):
+@pytest.mark.parametrize(("inverted", "cores"), [(False, 1), (True, 1), (True, 3)])
+def test_candidates_are_the_best_estimates(tokens, inverted, cores, monkeypatch):
+    monkeypatch.setattr(shortlist, "cores", lambda: cores)
+    monkeypatch.setattr(shortlist, "_PART_SLOTS", 100)
     rng, codec = np.random.default_rng(tokens), codec_for("float16", 64)
     centroids, means = (Points.of(0.7 * unit(rng.normal(size=(n, 64)))) for n in (512, 400))
     lists = [rng.choice(512, rng.integers(20, 60), replace=False) for _ in range(400)]

@@ -9,7 +9,7 @@ import pytest
 
 from colplug import Collection, maxsim
 from colplug.mirror import resident
-from colplug.search import index, postings
+from colplug.search import index, postings, shortlist
 from tests.vectors import corpus, unit
 
 
@@ -93,6 +93,7 @@ def test_posting_lists_find_old_and_new_passages(large, monkeypatch):
     monkeypatch.setattr(index, "_SCAN_ENTRIES", 20_000)
     monkeypatch.setattr(index, "_UNLISTED_ENTRIES", 2_000)
     monkeypatch.setattr(postings, "SHARD", 640)
+    monkeypatch.setattr(shortlist, "_PART_SLOTS", 1_000)
     kb, queries = large[0].copy(None), large[2]
     assert overlap(kb, queries) >= 0.97
     assert overlap(kb, queries, filter={"topic": range(25)}) >= 0.97

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from colplug.arrays import Array, Bytes, Ints, Mask
-from colplug.parallel import spread
+from colplug.parallel import in_parts, spread
 from colplug.simd.jit import helper, kernel
 from colplug.simd.vector import at, load, maximum, prefetch, splat, store
 
@@ -45,11 +45,18 @@ class Postings(NamedTuple):
             sizes += np.diff(shard.starts)
         return Postings(shards, sizes, covered)
 
-    def votes(self, ballots: Ints, mask: Mask) -> Array:
+    def votes(self, ballots: Ints, mask: Mask, parts: int) -> Array:
         """What each slot that is covered gets from the `ballots`: 0 if it is not in `mask`."""
-        votes, tally = np.empty(min(self.covered, len(mask)), np.uint16), np.zeros(SHARD, np.uint32)
-        for shard, first in zip(self.shards, range(0, len(votes), SHARD), strict=False):
-            _vote(ballots, *shard, mask[first:], tally, votes[first : first + SHARD])
+        votes = np.empty(min(self.covered, len(mask)), np.uint16)
+        waiting = iter(range(0, len(votes), SHARD))
+
+        def count(_: int) -> None:
+            tally = np.zeros(SHARD, np.uint32)
+            for first in waiting:
+                shard, own = self.shards[first // SHARD], slice(first, first + SHARD)
+                _vote(ballots, *shard, mask[own], tally, votes[own])
+
+        in_parts(count, parts)
         return votes
 
 

@@ -5,9 +5,12 @@ is scored with one vector maximum for each of its centroids. In a large table on
 posting lists of the query's best centroids are scored.
 """
 
+import functools
+
 import numpy as np
 
 from colplug.arrays import Array, Bytes, Floats, Ints, Mask
+from colplug.parallel import cores, in_parts
 from colplug.search.exact import Query
 from colplug.search.postings import Postings, ballots_of, threshold
 from colplug.simd.jit import helper, kernel
@@ -30,7 +33,10 @@ _GATHERED = 28_000  # Passages with the most votes, whose means are then scored.
 _SCANNED = 1_500  # The best of those, whose centroids are then scored.
 _VOTE = 1.8  # A vote counts only what is above a floor, so it is weighted up against the mean.
 _BINS = 2_048
+_PART_SLOTS = 200_000  # A search takes one core for each so many passages.
+_RUN = 64  # The cores take turns at runs of slots, so each gets a like sample of the table.
 _NO_VOTES = np.zeros(0, np.uint16)
+_Operands = tuple[int, Floats, Array, Floats, Bytes, Floats, float, Bytes]
 
 
 def candidates(
@@ -43,21 +49,26 @@ def candidates(
     effort: float,
 ) -> tuple[Ints, Floats]:
     """About the `size` best slots of `mask`, nearly in order, with their estimated scores."""
-    growth = effort * (postings.covered / 100_000) ** 0.6 if postings else 0
+    table = np.empty((len(centroids[0]), 32), np.uint8)
+    given = query.tokens, query.vectors, query.panels, query.steps, *centroids
+    if postings is None:
+        return _candidates((*given, table), *passages, _NO_VOTES, mask, size, 0, 0, 0, 1)
+    growth = effort * (postings.covered / 100_000) ** 0.6
     read, *budgets = (max(int(n * growth), 2 * size) for n in (_POSTINGS, _GATHERED, _SCANNED))
-    table, votes = np.empty((len(centroids[0]), 32), np.uint8), _NO_VOTES
-    operands = query.tokens, query.vectors, query.panels, query.steps, *centroids, table
-    if postings:
-        ballots = []
-        for first in range(0, query.tokens, 32):
-            _tabulate(operands, first >> 5)
-            stop = min(first + 32, query.tokens)
-            ballots.append(ballots_of(table, first, stop, postings.sizes, read))
-        votes = postings.votes(np.concatenate(ballots), mask)
-    return _candidates(operands, *passages, votes, mask, size, *budgets)
+    parts, ballots = max(1, min(cores(), postings.covered // _PART_SLOTS)), []
+    for first in range(0, query.tokens, 32):
+        in_parts(functools.partial(_tabulate, (*given, table), first >> 5, parts), parts)
+        ballots.append(
+            ballots_of(table, first, min(first + 32, query.tokens), postings.sizes, read)
+        )
+    votes = postings.votes(np.concatenate(ballots), mask, parts)
 
+    def best_of(part: int) -> tuple[Ints, Floats]:
+        own = table.copy() if query.tokens > 32 else table  # Other blocks are written over it.
+        return _candidates((*given, own), *passages, votes, mask, size, *budgets, part, parts)
 
-_Operands = tuple[int, Floats, Array, Floats, Bytes, Floats, float, Bytes]
+    slots, guesses = map(np.concatenate, zip(*in_parts(best_of, parts), strict=True))
+    return _best(slots, guesses, size)
 
 
 @kernel
@@ -72,6 +83,8 @@ def _candidates(
     size: int,
     gathered: int,
     scanned: int,
+    part: int,
+    parts: int,
 ) -> tuple[Ints, Floats]:
     """If there are `votes`, the table already holds the query's last block."""
     tokens, vectors, _, _, _, _, longest, table = operands
@@ -79,17 +92,17 @@ def _candidates(
     for t in range(tokens):
         for i in range(len(average)):
             average[i] += vectors[t, i] / np.float32(tokens)
-    slots, covered = _gather(votes, mask, gathered), len(votes)
+    slots, covered = _gather(votes, mask, gathered, part, parts), len(votes)
     worth = np.float32(1) / (_gain(vectors, longest) * np.float32(tokens))
     guesses = _by_means(means, mean_steps, average, slots)
-    if covered and len(slots) > scanned:
+    if covered and len(slots) > scanned // parts:
         rough = guesses.copy()
         for j, slot in enumerate(slots):
             rough[j] += _VOTE * worth * votes[slot] if slot < covered else 0
-        slots, guesses = _thin(slots, guesses, rough, covered, scanned)
+        slots, guesses = _thin(slots, guesses, rough, covered, scanned // parts)
     for block in range(blocks - 1, -1, -1):
         if not covered or block < blocks - 1:
-            _tabulate(operands, block)
+            _tabulate(operands, block, 1, 0)
         _scan(table, entries, offsets, slots, worth, guesses)
     return _best(slots, guesses, size)
 
@@ -139,11 +152,12 @@ def _thin(
 
 
 @kernel
-def _tabulate(operands: _Operands, block: int) -> None:
+def _tabulate(operands: _Operands, block: int, parts: int, part: int) -> None:
     """A passage's differences from its mean add up to zero, so negative scores never matter."""
     _, vectors, panels, query_steps, centroids, steps, longest, table = operands
     width, gain = centroids.shape[1], _gain(vectors, longest)
-    for first in range(0, len(centroids), 4):
+    tiles = len(centroids) // 4
+    for first in range(4 * (tiles * part // parts), 4 * (tiles * (part + 1) // parts), 4):
         for half in range(2):
             panel = 2 * block + half
             scale = load(query_steps, 16 * panel, 16) * gain
@@ -181,24 +195,25 @@ def _scan(
 
 
 @helper
-def _gather(votes: Array, mask: Mask, wanted: int) -> Ints:
+def _gather(votes: Array, mask: Mask, wanted: int, part: int, parts: int) -> Ints:
     """Of the slots in `mask`, about `wanted` with the most votes, and all those after `votes`."""
     counts, stride = np.zeros(_BINS, np.int64), 1 + len(votes) // 16_384
     for slot in range(0, len(votes), stride):
         counts[min(int(votes[slot]), _BINS - 1)] += stride
     floor = max(1, threshold(counts, wanted))
     slots, size = np.empty(len(mask) + 1, np.int64), 0
-    out = at(slots, 0)
-    for slot in range(len(votes)):
-        out[size] = slot
-        size += votes[slot] >= floor
-    for slot in range(len(votes), len(mask)):
-        slots[size] = slot
-        size += mask[slot]
+    out, tally = at(slots, 0), at(votes, 0)
+    for first in range(part * _RUN, len(mask), parts * _RUN):
+        for slot in range(first, min(first + _RUN, len(votes))):
+            out[size] = slot
+            size += tally[slot] >= floor
+        for slot in range(max(first, len(votes)), min(first + _RUN, len(mask))):
+            out[size] = slot
+            size += mask[slot]
     return slots[:size]
 
 
-@helper
+@kernel
 def _best(slots: Ints, scores: Floats, size: int) -> tuple[Ints, Floats]:
     """A counting sort, as a shortlist need not be in perfect order."""
     low, high = np.float32(3e38), np.float32(-3e38)
