@@ -2,6 +2,7 @@
 
 FOLDER gives the questions, and the passages too unless there is a table from benchmarks.scale.
 The encoder has seen every question, so its time is left out, except on the command line.
+Simulated vectors do not line up with their text, so highlights and excerpts are then left out.
 """
 
 import argparse
@@ -41,10 +42,14 @@ FEATURES: dict[str, dict[str, Any]] = {
 FOR_AGENTS = "search", "filter", "hybrid", "text"
 
 
-def searches(kb: Collection, feature: str) -> dict[str, Callable[[str], Any]]:
+def searches(kb: Collection, feature: str, room: int) -> dict[str, Callable[[str], Any]]:
     options, store = FEATURES[feature], ColplugVectorStore(collection=kb)
     theirs = {"filters" if key == "filter" else key: value for key, value in options.items()}
-    core, chain, tool = searcher(kb, K, **options), options, SearchTool(kb, k=K)
+    core, chain, tool = (
+        searcher(kb, K, **options),
+        options,
+        SearchTool(kb, k=K, max_characters=room),
+    )
     if feature == "MMR":
         core, chain = lambda text: kb.search_mmr(text, K), {"search_type": "mmr"}
         theirs["vector_store_kwargs"] = {"mmr_prefetch_k": 20}
@@ -68,8 +73,8 @@ def writes(kb: Collection, text: str) -> dict[str, Callable[[int], Any]]:
     }
 
 
-async def over_mcp(uri: str, questions: list[str], patience: float) -> None:
-    arguments = [*COMMAND[1:], "mcp", uri, "-k", str(K)]
+async def over_mcp(uri: str, questions: list[str], patience: float, room: int) -> None:
+    arguments = [*COMMAND[1:], "mcp", uri, "-k", str(K), f"--max-characters={room}"]
     server = mcp.StdioServerParameters(command=COMMAND[0], args=arguments, env=dict(os.environ))
     async with mcp.Client(server) as client:
 
@@ -103,12 +108,14 @@ def commands(uri: str, question: str) -> None:
     report("command line, seconds", **figures)
 
 
-def measure(kb: Collection, questions: list[str]) -> None:
-    start = time.perf_counter()
+def measure(kb: Collection, questions: list[str], simulated: bool) -> None:
+    start, room = time.perf_counter(), 100_000 if simulated else 8_000
     warm(kb, kb.encoder.encode_queries(questions))
     warming = time.perf_counter() - start
     for feature in FEATURES:
-        run((systems := searches(kb, feature))["core"], questions)  # BM25 caches what it reads.
+        if simulated and feature == "highlights":
+            continue
+        run((systems := searches(kb, feature, room))["core"], questions)  # Fills BM25's cache.
         report(
             f"{feature}, median ms", **{n: r.median for n, r in race(systems, questions).items()}
         )
@@ -117,7 +124,7 @@ def measure(kb: Collection, questions: list[str]) -> None:
     report("add and delete, median ms", **{name: result.median for name, result in runs.items()})
     kb.delete(kept)
     kb.close()
-    asyncio.run(over_mcp(str(kb.uri), questions, 1.5 * warming))
+    asyncio.run(over_mcp(str(kb.uri), questions, 1.5 * warming, room))
     commands(str(kb.uri), questions[0])
 
 
@@ -133,7 +140,8 @@ def main() -> None:
             corpus = load(options.folder, "auto")
             shards = [{"shard": i % 1_000} for i in range(len(corpus.ids))]
             kb.add(corpus.texts, ids=corpus.ids, vectors=corpus.passages, metadatas=shards)
-        measure(kb, list(read_beir(options.folder, sample=QUESTIONS).queries.values()))
+        questions = read_beir(options.folder, sample=QUESTIONS).queries.values()
+        measure(kb, list(questions), simulated=bool(options.uri))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The commands' arguments. Each command converts them, calls the library and prints."""
 
+import atexit
 import codecs
+import gc
 import importlib.metadata
 import io
 import json
@@ -207,6 +209,9 @@ def _json_object(given: str | None, option: str) -> dict[str, Any] | None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 for success, 1 for a failure, and 2 for a mistake in the arguments."""
+    # Collecting garbage among the libraries' many lasting objects takes a quarter of a search.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a passage's characters.
         sys.stdout.reconfigure(errors="replace")
     logger, notes = logging.getLogger("colplug"), output.Notes()
