@@ -27,8 +27,9 @@ def spread(
 
 
 def in_background(work: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
-    """Start some brief work, and return a function that waits for its result."""
-    return _spare_threads(os.getpid()).submit(work, *arguments).result
+    """Start some brief work. What is returned waits for it, or does it if no core was free."""
+    started = _spare_threads(os.getpid()).submit(work, *arguments)
+    return lambda: work(*arguments) if started.cancel() else started.result()
 
 
 def in_parts(work: Callable[[int], Result], parts: int) -> list[Result]:

@@ -92,6 +92,25 @@ def test_candidates_are_the_best_estimates(tokens, inverted, cores, monkeypatch)
     assert set(np.argsort(-np.where(mask, expected, -9))[:30]) <= set(slots)
 
 
+def test_passages_that_get_no_vote_are_scanned_if_too_few_do():
+    rng, codec = np.random.default_rng(0), codec_for("float16", 64)
+    vector = unit(rng.normal(size=(1, 64)))
+    likeness = np.repeat([1, 0.2, 0.1], [1, 1, 30])[:, None]
+    centroids, means = Points.of((likeness * vector).astype(np.float32)), np.zeros((6_000, 64))
+    entries = np.repeat([0, 1, 2], [5_900, 50, 50]).astype(np.uint16)
+    offsets, postings = np.arange(6_001), Postings.none(32)
+    slots, _ = shortlist.candidates(
+        exact.prepare(vector, codec),
+        (*centroids, 1.0),
+        (entries, offsets, *Points.of(means.astype(np.float32))),
+        postings.extended(entries, offsets[:5_951]),
+        entries > 0,
+        20,
+        1.0,
+    )
+    assert entries[slots].tolist() == [1] * 20
+
+
 def test_clustering_finds_planted_clusters():
     rng = np.random.default_rng(0)
     centres = unit(rng.normal(size=(40, 64)))

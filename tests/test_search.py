@@ -1,4 +1,5 @@
 import itertools
+import os
 import resource
 import subprocess
 import sys
@@ -124,10 +125,22 @@ def test_vectors_that_outgrow_memory_are_cached_on_disk(large, monkeypatch, tmp_
     assert not list((tmp_path / "cache").iterdir())
 
 
-def test_a_cache_that_is_paged_out_gives_the_same_hits(large, monkeypatch):
+def test_a_fork_adds_to_a_cache_of_its_own(large, tmp_path):
+    kb, queries = Collection(large[0].copy(tmp_path).uri, cache_bytes=1_000_000), large[2]
+    kb.search(queries[0])
+    inherited = kb._follower.current().cache._resident
+    inherited.process = os.getppid()
+    kb.add(["new"], vectors=[queries[0]])
+    assert kb.search(queries[0])[0].text == "new"
+    assert inherited.size == 2_500
+
+
+@pytest.mark.parametrize("storage", ["int4", "float16"])
+def test_a_cache_that_is_paged_out_gives_the_same_hits(large, monkeypatch, tmp_path, storage):
     faults = (SimpleNamespace(ru_majflt=count) for count in itertools.count(0, 100))
     monkeypatch.setattr(resource, "getrusage", lambda _: next(faults))
-    kb, _, queries = large
+    _, passages, queries = large
+    (kb := Collection(tmp_path, storage=storage)).add([""] * len(passages), vectors=passages)
     small = Collection(kb.uri, cache_bytes=1_000_000)
     assert [small.search(query) for query in queries] == kb.search_many(queries)
     assert small._follower.current().cache._resident._codes._wary > 0
@@ -183,6 +196,7 @@ def test_mmr_passes_over_near_copies():
 COMPILED = """
 import sys
 import itertools
+import os
 import resource
 from types import SimpleNamespace
 

@@ -1,6 +1,7 @@
 """Where a search finds vectors and rows: in memory, in a scratch file, or else in the table."""
 
 import contextlib
+import os
 import shutil
 import threading
 from collections.abc import Callable
@@ -59,6 +60,10 @@ class Cache:
                 self._resident = resident = self._on_disk(slots)
             elif _size(slots) > _DISK_BUDGETS * self._budget:
                 self._resident = resident = None
+            elif isinstance(resident, OnDisk) and resident.process != os.getpid():
+                self._resident = resident = self._on_disk(
+                    slots
+                )  # A fork shares its parent's files.
         if isinstance(resident, OnDisk):
             return resident if resident.is_ready(slots) else None
         if resident is not None:

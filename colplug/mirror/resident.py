@@ -2,6 +2,7 @@
 
 import logging
 import marshal
+import os
 import threading
 import weakref
 from abc import abstractmethod
@@ -31,7 +32,6 @@ class Resident(PerSlot, Generic[Store]):
         self._codes = array(np.zeros((0, codec.row_bytes), np.uint8), slots.tokens)
         self._means = array(np.zeros((0, codec.rotated), np.float16), slots.size)
         self._starts = Growing(np.zeros(0, np.int64))
-        self.bytes = 0
 
     @abstractmethod
     def rows(self, which: Ints) -> list[Row]: ...
@@ -55,19 +55,24 @@ class Resident(PerSlot, Generic[Store]):
         self._means.extend(scatter(packed.means, live))
         self._codes.extend(packed.codes)
         self._keep(rows, live)
-        self.bytes += packed.codes.nbytes + packed.means.nbytes + sum(row.size for row in rows)
 
 
 class InMemory(Resident[Growing]):
     def __init__(self, slots: Slots) -> None:
         super().__init__(slots, Growing)
         self._rows: list[Any] = []
+        self._row_bytes = 0
+
+    @property
+    def bytes(self) -> int:
+        return self._codes.values.nbytes + self._means.values.nbytes + self._row_bytes
 
     def rows(self, which: Ints) -> list[Row]:
         return [self._rows[slot] for slot in which.tolist()]
 
     def _keep(self, rows: list[Row], live: Mask) -> None:
         found = iter(rows)
+        self._row_bytes += sum(row.size for row in rows)
         self._rows += [next(found) if alive else None for alive in live.tolist()]
 
 
@@ -83,7 +88,7 @@ class OnDisk(Resident[Scratch]):
         self._row_offsets = Growing(np.zeros(1, np.int64))
         self._stopping = threading.Event()
         self.filling: threading.Thread | None = None
-        self.failed = False
+        self.failed, self.process = False, os.getpid()
 
     def vectors(self, slots: Slots, which: Ints) -> Packed:
         self._codes.expect(self._starts.values[which], slots.lengths[which])

@@ -52,7 +52,7 @@ class Scratch(Growing):
             self._wary = _WARY_READS if faults - self._faults > _FAULTS else self._wary - 1
             self._faults = faults
             if self._wary > 0:
-                width = self._buffer.strides[0]
+                width = self._buffer[:1].nbytes
                 firsts, stops = starts * width & -mmap.PAGESIZE, (starts + lengths) * width
                 for first, stop in zip(firsts.tolist(), stops.tolist(), strict=True):
                     if stop > first:

@@ -137,9 +137,14 @@ class Indexer:
 
     def _remove_all_but(self, saved: _Saved | None) -> None:
         with contextlib.suppress(OSError), self._place.guard("remove an index of"):
-            for name in self._place.files():
-                if name.startswith("index-") and (saved is None or name != saved.name):
+            for name in index_files(self._place):
+                if saved is None or name != saved.name:
                     self._place.delete_file(name)
+
+
+def index_files(place: Place) -> dict[str, int]:
+    """The names and sizes of saved indexes, half-written ones included."""
+    return {name: size for name, size in place.files().items() if name.startswith("index-")}
 
 
 def _owner(snapshot: Snapshot, saved: _Saved) -> str:

@@ -115,8 +115,6 @@ class Search(NamedTuple):
         size = max(int((pool + 8 * k) * self.effort), least)
         index = self.indexer.index(snapshot)
         slots, guesses = index.candidates(query, mask, count, size, self.effort)
-        if len(slots) < k:  # The posting lists had too few, as for a query of zero vectors.
-            slots, guesses = index.candidates(query, mask, count, size, np.inf)
         goal = exact.Goal(k, min(least, len(slots)), _MISSES * k / self.effort**2)
         scores, done = np.empty(len(slots), np.float32), 0
         # From memory a candidate costs nothing until it is scored, but a read has a high base cost.

@@ -54,7 +54,8 @@ def candidates(
     if postings is None:
         return _candidates((*given, table), *passages, _NO_VOTES, mask, size, 0, 0, 0, 1)
     growth = effort * (postings.covered / 100_000) ** 0.6
-    read, *budgets = (max(int(n * growth), 2 * size) for n in (_POSTINGS, _GATHERED, _SCANNED))
+    budgets = _POSTINGS, _GATHERED, _SCANNED
+    read, gathered, scanned = (max(int(budget * growth), 2 * size) for budget in budgets)
     parts, ballots = max(1, min(cores(), postings.covered // _PART_SLOTS)), []
     for first in range(0, query.tokens, 32):
         in_parts(functools.partial(_tabulate, (*given, table), first >> 5, parts), parts)
@@ -62,10 +63,14 @@ def candidates(
             ballots_of(table, first, min(first + 32, query.tokens), postings.sizes, read)
         )
     votes = postings.votes(np.concatenate(ballots), mask, parts)
+    if np.count_nonzero(votes) < size:  # A filter can leave only passages on other topics.
+        return candidates(query, centroids, passages, None, mask, size, effort)
 
     def best_of(part: int) -> tuple[Ints, Floats]:
         own = table.copy() if query.tokens > 32 else table  # Other blocks are written over it.
-        return _candidates((*given, own), *passages, votes, mask, size, *budgets, part, parts)
+        return _candidates(
+            (*given, own), *passages, votes, mask, size, gathered, scanned, part, parts
+        )
 
     slots, guesses = map(np.concatenate, zip(*in_parts(best_of, parts), strict=True))
     return _best(slots, guesses, size)

@@ -18,7 +18,8 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "rea
 @functools.cache
 def _shared_sources() -> str:
     package = Path(__file__).parents[1]
-    sources = [*sorted(package.glob("simd/*.py")), package / "storage" / "codec.py"]
+    shared = "simd/*.py", "storage/codec.py", "search/postings.py"
+    sources = sorted(source for pattern in shared for source in package.glob(pattern))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
