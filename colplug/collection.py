@@ -20,7 +20,7 @@ from colplug.filters.parse import parse_selective
 from colplug.mirror.follower import Follower
 from colplug.mirror.snapshot import Snapshot
 from colplug.passages import Hit, Mode, Passage, Source
-from colplug.search.indexer import Indexer
+from colplug.search.indexer import Indexer, index_files
 from colplug.search.searcher import Request, Searcher
 from colplug.settings import Info, Settings, Storage
 from colplug.storage import metadata, neighbours
@@ -288,15 +288,12 @@ class Collection:
         """The settings, the counts within the scope, and the sizes of the whole table."""
         lengths = self._follower.read(lambda snapshot: snapshot.lengths[snapshot.mask(self._scope)])
         with self._place.guard("measure"):
-            saved = [
-                size for name, size in self._place.files().items() if name.startswith("index-")
-            ]
             return Info(
                 settings=self.settings,
                 passages=len(lengths),
                 vectors=int(lengths.sum()),
                 table_bytes=self._place.table_bytes(),
-                index_bytes=sum(saved),
+                index_bytes=sum(index_files(self._place).values()),
             )
 
     def scoped(self, filter: FilterLike) -> Self:
@@ -324,7 +321,8 @@ class Collection:
 
         With `overwrite`, a table that is there ends up with these passages and no others (within
         this view's scope, which the result then keeps). Its old ones are deleted last, so a crash
-        loses nothing. `overwrite="saved"` does that only to a table that was first written so.
+        loses nothing. `overwrite="saved"` does that only to an earlier such copy, and not if that
+        would delete passages that were added to it since.
         """
         old = self.settings
         target = Collection(
@@ -338,10 +336,10 @@ class Collection:
         )
         if copying.is_same_table(self._follower, target._follower):
             return self
-        copying.claim(target._follower, overwrite)
         scope, other = self._scope, None if model is None else target.encoder
-        ids = copying.transfer(self._follower, scope, target._writer, scope, other)
-        target._writer.delete(lambda snapshot: snapshot.mask(scope) & ~snapshot.having("id", ids))
+        with copying.claim(target._follower, overwrite, self._follower, scope):
+            ids = copying.transfer(self._follower, scope, target._writer, scope, other)
+            target._writer.delete(lambda now: now.mask(scope) & ~now.having("id", ids))
         target._writer.upkeep.finish()  # The folder may be about to be zipped or uploaded.
         target._scope = scope if overwrite else None  # The table may hold others' passages.
         return target

@@ -1,5 +1,6 @@
 """Writes one table from another, with the stored vectors wherever those will do."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Literal
 
@@ -11,13 +12,14 @@ from colplug.mirror.follower import Follower
 from colplug.mirror.snapshot import Snapshot
 from colplug.settings import Settings
 from colplug.storage.codec import Packed
+from colplug.storage.place import Place
 from colplug.storage.rows import Row, digest_of
 from colplug.storage.table import Table
 from colplug.writing.items import Batch, Item
 from colplug.writing.writer import Writer
 
 _VECTORS = 250_000
-_SAVED = "saved"  # The file that marks a table as a saved copy, which the next save may replace.
+_SAVED = "saved"  # Marks a saved copy. It holds the last stamp saved, or nothing during a save.
 _FIDELITY = {"int2": 0, "int4": 1, "float16": 2}
 
 
@@ -29,7 +31,10 @@ def is_same_table(one: Follower, other: Follower) -> bool:
     return first == second
 
 
-def claim(target: Follower, overwrite: bool | Literal["saved"]) -> None:
+@contextlib.contextmanager
+def claim(
+    target: Follower, overwrite: bool | Literal["saved"], source: Follower, scope: Filter | None
+) -> Iterator[None]:
     """Refuse to copy over passages that the caller has not given up."""
     place, occupied = target.place, target.current().count
     if occupied and not overwrite:
@@ -37,18 +42,40 @@ def claim(target: Follower, overwrite: bool | Literal["saved"]) -> None:
             f"The collection {place} already holds passages. Pass overwrite=True."
         )
     if overwrite != "saved":
+        yield
         return
-    with place.guard("write to"):
-        if _SAVED in place.files():
-            return
-        if not occupied:
-            with place.write_file(_SAVED) as file:
-                file.write(b"\n")
-            return
-    raise FileExistsError(
-        f"The collection {place} is not a saved copy, and saving there would delete its passages. "
-        "Save to another folder or name, add to it by opening it with uri=, or drop it first."
-    )
+    if occupied and not _holds_only_a_save(target, source, scope):
+        raise FileExistsError(
+            f"The collection {place} holds passages that no save put there, and saving would "
+            "delete them. Save to another folder or name, add to it by opening it with uri=, or "
+            "drop it first."
+        )
+    _mark(place, "")
+    yield
+    _mark(place, str(target.current().last_stamp))
+
+
+def _mark(place: Place, stamp: str) -> None:
+    with place.guard("write to"), place.write_file(_SAVED) as file:
+        file.write(f"{stamp}\n".encode())
+
+
+def _holds_only_a_save(target: Follower, source: Follower, scope: Filter | None) -> bool:
+    """Passages that were written since do not count if the source has their ids too."""
+    with target.place.guard("read"):
+        if _SAVED not in target.place.files():
+            return False
+        with target.place.read_file(_SAVED) as file:
+            stamp = file.read().strip()
+    if not stamp.isdigit():  # The last save was cut short.
+        return True
+
+    def newer(snapshot: Snapshot) -> list[str]:
+        mask = snapshot.mask(scope) & (snapshot.stamps > int(stamp))
+        return snapshot.column("id").values(np.flatnonzero(mask))
+
+    ids = target.read(newer)
+    return len(source.read(lambda snapshot: snapshot.find("id", ids, scope))) == len(ids)
 
 
 def transfer(

@@ -1,10 +1,11 @@
 """Keeps, when a framework writes a passage back, the parts that its own objects cannot carry."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 
 from colplug.collection import Collection
 from colplug.passages import Passage
+from colplug.writing.items import detached
 
 _LOOKUP = 256  # Ids looked up at a time in a stream.
 
@@ -24,15 +25,23 @@ def over_stored(
         while some := list(itertools.islice(rest, _LOOKUP)):
             yield from merged(some)
 
-    return merged(list(passages)) if isinstance(passages, Sized) else stream(iter(passages))
+    return merged(list(passages)) if isinstance(passages, Sized) else stream(detached(passages))
 
 
 def edited(old: Passage, new: Passage) -> Passage:
     """The old passage with the new one's text and metadata."""
-    encoded = old.encoded_text
-    if encoded is not None and new.text != old.text:  # A title before the text stays before it.
-        titled = isinstance(new.text, str) and encoded.endswith(old.text)
-        encoded = encoded.removesuffix(old.text) + new.text if titled else None
-    return old.model_copy(
-        update={"text": new.text, "metadata": new.metadata, "encoded_text": encoded}
-    )
+    changes = {"text": new.text, "metadata": new.metadata, "encoded_text": _encoded(old, new)}
+    return old.model_copy(update=changes)
+
+
+def _encoded(old: Passage, new: Passage) -> str | None:
+    """A title that was encoded before the text stays there, unless its metadata has changed."""
+    if not (old.encoded_text and isinstance(new.text, str) and isinstance(new.metadata, Mapping)):
+        return None
+    title = old.encoded_text.removesuffix(old.text)
+    for key, value in old.metadata.items():
+        if repr(new.metadata.get(key)) != repr(value) and str(value) in title:
+            return None
+    if old.encoded_text.endswith(old.text):
+        return title + new.text
+    return old.encoded_text if new.text == old.text else None

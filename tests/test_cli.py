@@ -293,6 +293,10 @@ def test_a_linked_file_goes_with_its_link(index):
     Path("docs/link.md").unlink()
     index("docs")
     assert stored() == {"a.md": "apple", "twin.md": "banana"}
+    Path("other/b.md").write_bytes(b"\0")
+    index("docs", "other")
+    assert stored() == {"a.md": "apple", "twin.md": "banana"}
+    write({"other/b.md": "banana"})
     index("docs", "other")
     assert stored() == {"a.md": "apple", "b.md": "banana"}
 

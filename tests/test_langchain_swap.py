@@ -187,9 +187,38 @@ def test_an_old_faiss_folder_is_named(tmp_path):
 def test_saving_never_replaces_a_live_table(store, tmp_path, tiny_model, save):
     live = ColplugVectorStore.from_texts(["zebra"], ids=["z"], uri=tmp_path, model=tiny_model)
     for _ in range(2):
-        with pytest.raises(FileExistsError, match="not a saved copy"):
+        with pytest.raises(FileExistsError, match="no save put there"):
             getattr(store, save)(tmp_path)
     assert live.get()["ids"] == ["z"]
+
+
+def test_saving_again_never_deletes_what_was_added_to_the_folder(store, tmp_path):
+    store.save_local(tmp_path)
+    (live := ColplugVectorStore(uri=tmp_path)).add_texts(["zebra"], ids=["z"])
+    with pytest.raises(FileExistsError, match="no save put there"):
+        store.save_local(tmp_path)
+    (loaded := ColplugVectorStore.load_local(tmp_path)).delete(["a"])
+    loaded.save_local(tmp_path)
+    assert set(live.get()["ids"]) == {*store.get()["ids"], "z"} - {"a"}
+
+
+@pytest.mark.parametrize("kind", [list, iter])
+def test_a_generator_may_yield_one_dict_again_and_again(store, kind):
+    def metadatas(shared):
+        for tenant in "xyz":
+            shared["tenants"][0] = tenant
+            yield shared
+
+    added = store.add_texts(kind(["tiger"] * 3), metadatas({"tenants": [None]}))
+    assert [each.metadata["tenants"] for each in store.get_by_ids(added)] == [["x"], ["y"], ["z"]]
+
+
+def test_metadata_that_is_removed_is_no_longer_encoded(store, encoded):
+    old = Passage(id="r", text="tiger", encoded_text="zoo: apple\ntiger", metadata={"zoo": "apple"})
+    store.collection.add_passages([old])
+    store.update_document("r", Document("tiger"))
+    assert store.collection.get(["r"]) == [Passage(id="r", text="tiger")]
+    assert encoded[-1] == "tiger"
 
 
 @pytest.mark.parametrize(

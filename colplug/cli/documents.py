@@ -25,7 +25,7 @@ _TEXT_KEYS = ("text", "content", "contents", "page_content")
 @dataclass
 class Found:
     files: list[Path] = field(default_factory=list)  # Each is here under one name.
-    repeats: set[Path] = field(default_factory=set)  # Links that are other names for those.
+    repeats: dict[Path, Path] = field(default_factory=dict)  # Links, each with its name in files.
     folders: list[Path] = field(default_factory=list)
     others: set[Path] = field(default_factory=set)  # In those folders, of other formats.
     problems: list[str] = field(default_factory=list)
@@ -49,8 +49,9 @@ def find(paths: Iterable[Path]) -> Found:
     # A link goes by its own path, so that removing it is seen, unless its file is here anyway.
     names: dict[str, Path] = {}
     for path in sorted(found.files, key=os.path.islink):
-        names.setdefault(os.path.realpath(path), path)
-    found.files, found.repeats = list(names.values()), {*found.files} - {*names.values()}
+        if (name := names.setdefault(os.path.realpath(path), path)) != path:
+            found.repeats[path] = name
+    found.files = list(names.values())
     return found
 
 

@@ -37,6 +37,7 @@ def index(kb: Collection, found: Found, reader: Reader, prune: Prune) -> Report:
 
     changed: dict[str, list[Passage]] = {}
     gone: set[str] = set()
+    read: set[Path] = set()
     for path in tqdm(found.files, "Reading", unit=" files", delay=1, leave=False, disable=None):
         old = stored.pop(path.as_uri(), {})
         try:
@@ -50,6 +51,7 @@ def index(kb: Collection, found: Found, reader: Reader, prune: Prune) -> Report:
             named = f"{path}: {error.strerror}." if isinstance(error, OSError) else str(error)
             report.problems.append(named)
             continue
+        read.add(path)
         dropped = old.keys() - {document.source for document in documents}
         changed.update(new)
         gone.update(dropped)
@@ -59,7 +61,7 @@ def index(kb: Collection, found: Found, reader: Reader, prune: Prune) -> Report:
     for url, old in stored.items():
         path = Path(urllib.request.url2pathname(urllib.parse.urlparse(url).path))
         watched = prune == "all" or any(map(path.is_relative_to, found.folders))
-        if prune != "none" and watched and (path in found.repeats or _is_gone(path)):
+        if prune != "none" and watched and (found.repeats.get(path) in read or _is_gone(path)):
             gone.update(old)
             report.removed += 1
 

@@ -8,6 +8,7 @@ from colplug import limits
 from colplug.arrays import Array
 from colplug.passages import Passage, new_id
 from colplug.storage.codec import Packed
+from colplug.storage.metadata import dump, load
 from colplug.storage.rows import Row
 
 _BATCH_CHARACTERS = 250_000  # Of text to encode: the most work that a crash can lose.
@@ -43,7 +44,16 @@ def passages_of(
         )
         for text, key, metadata in _zip(texts, "texts", ids=ids, metadatas=metadatas)
     )
-    return list(passages) if isinstance(limits.check_many(texts, "texts"), Sized) else passages
+    if not isinstance(limits.check_many(texts, "texts"), Sized):
+        return passages
+    return list(passages if isinstance(metadatas, Sized | None) else detached(passages))
+
+
+def detached(passages: Iterable[Passage]) -> Iterator[Passage]:
+    """Each with metadata of its own, as a generator may fill one dict again and again."""
+    for i, passage in enumerate(passages):
+        own = load(dump(passage.metadata, f"The metadata of passage {i}"))
+        yield passage.model_copy(update={"metadata": own})
 
 
 def items_of(

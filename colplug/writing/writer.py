@@ -84,7 +84,7 @@ class Writer:
 
     def rewrite(
         self, change: Callable[[Snapshot], tuple[Ints, list[Row]]], scope: Filter | None
-    ) -> int:
+    ) -> None:
         """Give some slots new rows, and keep their vectors."""
 
         def plan(snapshot: Snapshot) -> tuple[Snapshot, list[Row], Packed | None]:
@@ -97,7 +97,6 @@ class Writer:
             if packed is not None:
                 self._upsert(snapshot, rows, packed.compact())
         self._finish(len(rows))
-        return len(rows)
 
     def adopt(self, source: Table) -> None:
         """Have an empty table take another's model revision and layout, to hold its vectors."""
