@@ -83,6 +83,9 @@ def serve(folder: Path, size: int, queries: list[Array], questions: list[str]) -
     kb.encoder.encode_queries(asked := questions[500:800])
     runs = race({"plain": searcher(kb), "hybrid": searcher(kb, mode="hybrid")}, asked)
     ratio = runs["hybrid"].median / runs["plain"].median
+    whole = run(searcher(kb), questions[800:900]).median
+    whole = run(searcher(kb, mode="hybrid"), questions[900:1_000]).median / whole
+    report(f"{size}, hybrid, with encoding", of_plain=whole)
     report(f"{size}, hybrid", of_plain=ratio, unpageable_MB_with_the_model=memory("RssAnon"))
 
     def write(i: int) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 from colplug.arrays import Array, Floats, Ints, Mask, TokenVectors
 from colplug.mirror.resident import READ_VECTORS
 from colplug.mirror.snapshot import Snapshot
-from colplug.parallel import cores, spread
+from colplug.parallel import cores, in_parts, spread
 from colplug.scoring import NO_MATCH
-from colplug.search import exact
+from colplug.search import exact, shortlist
 from colplug.search.indexer import EXHAUSTIVE_VECTORS, Indexer
 
 _MISSES = 0.02  # The share of the best k that the shortlist may be expected to lose.
@@ -117,9 +117,15 @@ class Search(NamedTuple):
         slots, guesses = index.candidates(query, mask, count, size, self.effort)
         goal = exact.Goal(k, min(least, len(slots)), _MISSES * k / self.effort**2)
         scores, done = np.empty(len(slots), np.float32), 0
+        if (parts := shortlist.cores_for(count)) > 1 and 2 * least < len(slots):
+            done = 2 * least  # A large table nearly always needs these, so the cores share them.
+            first = snapshot.cache.vectors(snapshot, slots[:done], remember=True)
+            shares = [first.pick(share) for share in np.array_split(np.arange(done), parts)]
+            found = in_parts(lambda part: exact.score(query, shares[part], codec), parts)
+            scores[:done] = np.concatenate(found)
         # From memory a candidate costs nothing until it is scored, but a read has a high base cost.
         spare = 128 + 2 * k if snapshot.cache.resident(snapshot) else 16
-        wanted = goal.least
+        wanted = max(goal.least, done + 1)
         while done < wanted:
             packed = snapshot.cache.vectors(snapshot, slots[done : wanted + spare], remember=True)
             done, wanted = exact.score_until_sure(query, packed, codec, guesses, scores, done, goal)

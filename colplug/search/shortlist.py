@@ -39,6 +39,10 @@ _NO_VOTES = np.zeros(0, np.uint16)
 _Operands = tuple[int, Floats, Array, Floats, Bytes, Floats, float, Bytes]
 
 
+def cores_for(passages: int) -> int:
+    return max(1, min(cores(), passages // _PART_SLOTS))
+
+
 def candidates(
     query: Query,
     centroids: tuple[Bytes, Floats, float],
@@ -56,7 +60,7 @@ def candidates(
     growth = effort * (postings.covered / 100_000) ** 0.6
     budgets = _POSTINGS, _GATHERED, _SCANNED
     read, gathered, scanned = (max(int(budget * growth), 2 * size) for budget in budgets)
-    parts, ballots = max(1, min(cores(), postings.covered // _PART_SLOTS)), []
+    parts, ballots = cores_for(postings.covered), []
     for first in range(0, query.tokens, 32):
         in_parts(functools.partial(_tabulate, (*given, table), first >> 5, parts), parts)
         ballots.append(
