@@ -73,10 +73,8 @@ def serve(folder: Path, size: int, queries: list[Array], questions: list[str]) -
     runs = race(systems | {"plain": searcher(kb)}, queries[500:700])
     for label, each in filters.items():
         exact = run(searcher(kb, filter=each, exact=True), queries[500:550])
-        ratio, share = (
-            runs[label].median / runs["plain"].median,
-            overlap(runs[label].found, exact.found),
-        )
+        ratio = runs[label].median / runs["plain"].median
+        share = overlap(runs[label].found, exact.found)
         report(f"{size}, filter keeping {label}", of_plain=ratio, overlap=share)
     report(f"{size}, serving", unpageable_MB=memory("RssAnon"))
     # Hybrid search needs text. The encoder remembers these queries, so its time is left out.

@@ -81,7 +81,7 @@ class Explanation(BaseModel):
         best: dict[tuple[int, int], Highlight] = {}
         for word in (word for word in self.words if word[0].found):
             (start, end), spelling = self.answer(word), self.spelling(word)
-            similarity = sum(match.similarity for match in word) / len(word)
+            similarity = self.similarity(word)
             wanted = end > start and _is_word(spelling)
             if wanted and ((start, end) not in best or best[start, end].similarity < similarity):
                 best[start, end] = Highlight(
@@ -92,6 +92,10 @@ class Explanation(BaseModel):
     def spelling(self, word: list[Match]) -> str:
         """One of `words`, as the query has it."""
         return self.query[word[0].query_start : word[-1].query_end]
+
+    def similarity(self, word: list[Match]) -> float:
+        """The mean over the tokens of one of `words`."""
+        return sum(match.similarity for match in word) / len(word)
 
     def is_missing(self, word: list[Match]) -> bool:
         """Whether one of `words` found nothing. Punctuation is never missed."""

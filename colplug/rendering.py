@@ -45,7 +45,7 @@ def _lines(why: "Explanation") -> Iterator[_Line]:
         answer = one_line(why.text[start:end] or (beside and f"{beside} (beside the text)"))[:60]
         if missing := why.is_missing(word):
             answer = f"nothing (nearest: {answer})" if answer else "nothing"
-        similarity = sum(match.similarity for match in word) / len(word)
+        similarity = why.similarity(word)
         contribution = sum(match.contribution for match in word)
         yield _Line(one_line(why.spelling(word)), answer, similarity, contribution, missing)
 

@@ -61,9 +61,8 @@ class Cache:
             elif _size(slots) > _DISK_BUDGETS * self._budget:
                 self._resident = resident = None
             elif isinstance(resident, OnDisk) and resident.process != os.getpid():
-                self._resident = resident = self._on_disk(
-                    slots
-                )  # A fork shares its parent's files.
+                # A fork shares its parent's files, so it must not append to them.
+                self._resident = resident = self._on_disk(slots)
         if isinstance(resident, OnDisk):
             return resident if resident.is_ready(slots) else None
         if resident is not None:

@@ -91,9 +91,10 @@ class OnDisk(Resident[Scratch]):
         self.failed, self.process = False, os.getpid()
 
     def vectors(self, slots: Slots, which: Ints) -> Packed:
-        self._codes.expect(self._starts.values[which], slots.lengths[which])
         self._means.expect(which, np.ones_like(which))
-        return super().vectors(slots, which)
+        packed = super().vectors(slots, which)  # This reads the means, but not yet the codes.
+        self._codes.expect(packed.starts, packed.lengths)
+        return packed
 
     def rows(self, which: Ints) -> list[Row]:
         starts, stops = self._row_offsets.values[[which, which + 1]]

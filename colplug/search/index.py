@@ -24,7 +24,7 @@ MAX_CENTROIDS = 65_000  # A centroid's number takes two bytes.
 _SAMPLE_VECTORS = 2_500_000
 _JOB_VECTORS = 50_000
 _SCAN_ENTRIES = 2_500_000  # Up to here, scanning every passage beats posting lists.
-_UNLISTED_ENTRIES = 200_000
+_UNLISTED_ENTRIES = 200_000  # Of new passages, scanned until the lists take them in.
 
 
 class Centroids:

@@ -106,9 +106,8 @@ class Commits:
         try:
             compact(rows := large if thorough else _FRAGMENT_ROWS)
             # LanceDB merges no indexed file with an unindexed one, so a second round merges more.
-            while thorough or self.fragments() > _FRAGMENTS:
-                median = self._fragment_stats()["lengths"]["p50"]
-                compact(rows := min(large, max(2 * rows, _TIER * median)))
+            while (stats := self._fragment_stats())["num_fragments"] > _FRAGMENTS or thorough:
+                compact(rows := min(large, max(2 * rows, _TIER * stats["lengths"]["p50"])))
                 if rows == large:
                     break
         except StorageError:  # On a full disk, removing old versions makes room for the next try.
