@@ -2,40 +2,39 @@
 
 import contextlib
 import functools
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+from colplug.simd.sources import source_digest
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
-@functools.cache
-def _shared_sources() -> str:
-    package = Path(__file__).parents[1]
-    shared = "simd/*.py", "storage/codec.py", "search/postings.py"
-    sources = sorted(source for pattern in shared for source in package.glob(pattern))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-
-
-class _Cache(FunctionCache):
-    """Numba's cache, made to survive damaged files and a full disk, and to follow this package.
+class _KernelCache(FunctionCache):
+    """Numba's cache, made to follow a kernel's helpers and to survive damage and a full disk.
 
     Numba watches only the file that defines a kernel, not the helpers compiled into it.
     """
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return super()._index_key(signature, codegen), _shared_sources()
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        del self._cache_file  # Chosen on first use, when the helpers below the kernel exist.
+
+    @functools.cached_property
+    def _cache_file(self) -> Any:
+        digest = source_digest(self._py_func)
+        return IndexDataCacheFile(self._cache_path, f"{self._impl.filename_base}-{digest}", digest)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             compiled = super().load_overload(signature, context)
-        except Exception:
+        except Exception:  # A damaged file can raise almost anything.
             with contextlib.suppress(OSError):
                 self.flush()
             return None
@@ -51,23 +50,20 @@ def kernel(function: F, *, nogil: bool = True) -> F:
     """Compile a function that Python calls."""
     dispatcher = numba.njit(**_OPTIONS | {"nogil": nogil})(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-        dispatcher._cache = _Cache(function)
+        dispatcher._cache = _KernelCache(function)
     return cast("F", dispatcher)
 
 
 def brief_kernel(function: F) -> F:
-    """One that keeps the GIL, as handing it to another thread and back would take longer."""
+    """Compile a kernel that keeps the GIL, as handing it over and back would take longer."""
     return kernel(function, nogil=False)
 
 
 def helper(function: F) -> F:
     """Compile a function that only kernels call."""
-    return cast(
-        "F", numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    )
+    return cast("F", numba.njit(**_NO_WRAPPERS, **_OPTIONS)(function))
 
 
 def inline(function: F) -> F:
     """Compile a small helper into each of its callers."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast("F", numba.njit(**options, **_OPTIONS)(function))
+    return cast("F", numba.njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)(function))
