@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 import platformdirs
 
-from colplug.arrays import Array, Ints, TokenVectors, offsets_of
 from colplug.encoding.encoder import Encoder
 from colplug.evaluation.beir import TestCollection, read_beir
+from colplug.utils.arrays import Array, Ints, TokenVectors, offsets_of
 
 CACHE = Path(platformdirs.user_cache_dir("colplug-benchmarks"))
 QUERIES = 1_000

@@ -27,7 +27,7 @@ import lancedb
 import numpy as np
 
 from colplug import Collection, Encoder, Hit, Passage, maxsim
-from colplug.arrays import TokenVectors
+from colplug.utils.arrays import TokenVectors
 
 DIMENSION = 32
 State = dict[str, tuple[str, str | None]]  # Each id's text and source.

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from colplug import Collection
-from colplug.parallel import cores
+from colplug.utils.parallel import cores
 
 T = TypeVar("T")
 Searcher = Callable[[Any], list[str]]
@@ -65,7 +65,7 @@ def warm(kb: Collection, queries: Sequence[Any]) -> Collection:
     """Search as often as it takes for a collection to load its caches."""
     for i in range(25):
         kb.search(queries[-1 - i % 10])
-    if filling := getattr(kb._follower.current().cache._resident, "filling", None):
+    if filling := getattr(kb._tracker.current().cache._resident, "filling", None):
         report("filling the cache on disk", seconds=timed(filling.join)[1])
     return kb
 

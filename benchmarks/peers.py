@@ -9,7 +9,7 @@ import pyarrow as pa
 from lancedb.index import IvfPq
 
 from benchmarks.measure import Searcher
-from colplug.arrays import Array, offsets_of
+from colplug.utils.arrays import Array, offsets_of
 
 
 class Tachiom:

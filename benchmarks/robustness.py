@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.corpus import exhaustive, load, overlap
 from benchmarks.measure import report, run, searcher, warm
 from colplug import Collection
-from colplug.arrays import Array
+from colplug.utils.arrays import Array
 
 
 def unit(vectors: Array) -> Array:

@@ -29,7 +29,7 @@ from benchmarks.measure import (
 )
 from benchmarks.simulation import SAMPLE, Simulation
 from colplug import Collection
-from colplug.arrays import Array
+from colplug.utils.arrays import Array
 
 EXACT_QUERIES = 200
 FILTERS = {"0.1%": 1, "10%": 100, "90%": 900}

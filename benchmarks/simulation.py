@@ -15,8 +15,8 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks.corpus import CACHE, encoded, token_ids
-from colplug.arrays import Array, offsets_of, ranges
 from colplug.evaluation.beir import read_beir
+from colplug.utils.arrays import Array, offsets_of, ranges
 
 SAMPLE = 10_000
 VECTORS = 120

@@ -3,7 +3,7 @@
 from colplug.collection import Collection
 from colplug.encoding.encoder import Encoder
 from colplug.errors import ColplugError
-from colplug.explanation import Explanation
+from colplug.explain.explanation import Explanation
 from colplug.passages import Hit, Passage
 from colplug.reranking import Reranker
 from colplug.scoring import maxsim

@@ -1,38 +1,53 @@
 """The collection: passages in a LanceDB table, searched by MaxSim."""
 
 import copy
+import dataclasses
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from colplug import copying, limits
-from colplug.arrays import Ints, Mask
-from colplug.binding import Binding, Model
+from colplug import limits
 from colplug.encoding.encoder import Encoder
+from colplug.encoding.resolver import Model, SettingsResolver
 from colplug.errors import CollectionNotFoundError, ScopeError
-from colplug.explanation import Explanation
+from colplug.explain.explanation import Explanation
 from colplug.filters import Filter, FilterLike, all_of, parse_filter
 from colplug.filters.parse import parse_selective
-from colplug.mirror.follower import Follower
-from colplug.mirror.snapshot import Snapshot
-from colplug.passages import Hit, Mode, Passage, Source
-from colplug.search.indexer import Indexer, index_files
-from colplug.search.searcher import Request, Searcher
+from colplug.passages import Hit, Passage, Source
+from colplug.search.indexes import Indexes
+from colplug.search.options import Mmr, SearchOptions
+from colplug.search.searcher import Searcher
 from colplug.settings import Info, Settings, Storage
-from colplug.storage import metadata, neighbours
-from colplug.storage.place import locate
+from colplug.snapshots.snapshot import Snapshot
+from colplug.snapshots.tracker import SnapshotTracker
+from colplug.storage import hints, metadata
+from colplug.storage.backends.locate import locate
 from colplug.storage.rows import Row
-from colplug.writing.items import Batch, Item, items_of, passages_of, replacement
+from colplug.utils.arrays import Ints, Mask
+from colplug.writing import copying
+from colplug.writing.batches import Batch, Item, items_of, passages_of, replacement
 from colplug.writing.writer import Writer, check_scope
 
 logger = logging.getLogger(__name__)
 
 Uri = str | os.PathLike[str]
 CACHE_BYTES = 1 << 30
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class CollectionSpec:
+    """What another process needs to open a collection. It holds credentials, so it has no repr."""
+
+    uri: str | None
+    name: str
+    storage_options: dict[str, str]
+    scope: Filter | None
+    table_id: str
+    encoder: Encoder
 
 
 class Collection:
@@ -64,30 +79,32 @@ class Collection:
         create: bool = True,
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
-        self._place = locate(uri, name, storage_options)
-        self._binding = Binding(model, storage, pool_factor)
+        self._backend = locate(uri, name, storage_options)
+        self._resolver = SettingsResolver(model, storage, pool_factor)
         self._cache_bytes = limits.check_count(cache_bytes, "cache_bytes")
-        self._follower = Follower(self._place, self._cache_bytes, self._binding.accept)
-        indexer = Indexer(self._place)
-        self._writer = Writer(self._follower, indexer, self._binding, create)
-        self._searcher = Searcher(self._follower, indexer, self._binding)
+        self._tracker = SnapshotTracker(
+            self._backend, self._cache_bytes, self._resolver.check_compatible
+        )
+        self._indexes = Indexes(self._backend)
+        self._writer = Writer(self._tracker, self._indexes, self._resolver, create)
+        self._searcher = Searcher(self._tracker, self._indexes, self._resolver)
         self._scope: Filter | None = None
-        neighbours.refuse_table_folder(self._place)
+        hints.refuse_table_folder(self._backend)
         try:
             empty = not self._writer.snapshot().count
         except CollectionNotFoundError as error:
-            hints = neighbours.hints(self._place, tables=True)
-            raise CollectionNotFoundError(" ".join([str(error), *hints])) from None
-        if empty and (hints := neighbours.hints(self._place, tables=False)):
-            logger.warning("The collection %s is empty. %s", self._place, " ".join(hints))
+            found = hints.hints(self._backend, tables=True)
+            raise CollectionNotFoundError(" ".join([str(error), *found])) from None
+        if empty and (found := hints.hints(self._backend, tables=False)):
+            logger.warning("The collection %s is empty. %s", self._backend, " ".join(found))
 
     @property
     def uri(self) -> str | None:
-        return self._place.uri
+        return self._backend.uri
 
     @property
     def name(self) -> str:
-        return self._place.name
+        return self._backend.name
 
     @property
     def is_scoped(self) -> bool:
@@ -95,12 +112,23 @@ class Collection:
 
     @property
     def settings(self) -> Settings:
-        return self._binding.settled(self._follower.current().table.settings)
+        return self._resolver.effective_settings(self._tracker.current().table.settings)
 
     @property
     def encoder(self) -> Encoder:
         """The table's encoder. It loads the model when it is first used."""
-        return self._binding.unchecked_encoder(self.settings)
+        return self._resolver.unchecked_encoder(self.settings)
+
+    def spec(self) -> CollectionSpec:
+        """A description that can be pickled and sent to a worker."""
+        return CollectionSpec(
+            uri=self.uri,
+            name=self.name,
+            storage_options=self._backend.options(),
+            scope=self._scope,
+            table_id=self.settings.table_id,
+            encoder=self.encoder,
+        )
 
     def add(
         self,
@@ -136,9 +164,9 @@ class Collection:
         if not isinstance(other, Collection):
             raise TypeError(f"add_from takes a Collection, not a {type(other).__name__}.")
         self._writer.snapshot()  # Like any write, this makes a table that was dropped.
-        if copying.is_same_table(self._follower, other._follower):
+        if copying.is_same_table(self._tracker, other._tracker):
             return [item.row.id for item in self._checked(other.find(), None)]
-        source = other._follower, other._scope
+        source = other._tracker, other._scope
         return copying.transfer(*source, self._writer, self._scope, self.encoder)
 
     def replace(
@@ -198,10 +226,7 @@ class Collection:
         k: int = 4,
         *,
         filter: FilterLike | None = None,
-        mode: Mode = "maxsim",
-        exact: bool = False,
-        effort: float = 1.0,
-        highlights: bool = False,
+        **options: Unpack[SearchOptions],
     ) -> list[Hit]:
         """The best k passages that match `filter`, best first.
 
@@ -209,13 +234,9 @@ class Collection:
             query: Text, or a (tokens, dimension) array. A blank query lists passages, at score 0.
             k: How many. There are fewer only if fewer match.
             filter: A dict, a function of the metadata, or a tree from `colplug.filters`.
-            mode: "maxsim", "text" for BM25, or "hybrid" for both.
-            exact: Score every passage, not a shortlist.
-            effort: Above 1, the search is slower and misses less.
-            highlights: Give each hit the spans of its text that answer the query.
+            options: `mode` and the other `SearchOptions`.
         """
-        request = Request(k=k, mode=mode, exact=exact, effort=effort, highlights=highlights)
-        return self._searcher.search([query], self._tree(filter), request)[0]
+        return self._searcher.search([query], k, self._scope, filter, options)[0]
 
     def search_many(
         self,
@@ -223,15 +244,11 @@ class Collection:
         k: int = 4,
         *,
         filter: FilterLike | None = None,
-        mode: Mode = "maxsim",
-        exact: bool = False,
-        effort: float = 1.0,
-        highlights: bool = False,
+        **options: Unpack[SearchOptions],
     ) -> list[list[Hit]]:
         """`search` for each query. They are encoded in batches, and searched on all cores."""
-        request = Request(k=k, mode=mode, exact=exact, effort=effort, highlights=highlights)
         many = list(limits.check_many(queries, "queries"))
-        return self._searcher.search(many, self._tree(filter), request)
+        return self._searcher.search(many, k, self._scope, filter, options)
 
     def search_mmr(
         self,
@@ -241,17 +258,11 @@ class Collection:
         fetch_k: int = 20,
         lambda_mult: float = 0.5,
         filter: FilterLike | None = None,
-        mode: Mode = "maxsim",
-        exact: bool = False,
-        effort: float = 1.0,
-        highlights: bool = False,
+        **options: Unpack[SearchOptions],
     ) -> list[Hit]:
         """k unlike passages out of the best `fetch_k`. With `lambda_mult=1`, just the best k."""
-        options = {"mode": mode, "exact": exact, "effort": effort, "highlights": highlights}
-        request = Request.model_validate(
-            options | {"k": k, "fetch_k": fetch_k, "lambda_mult": lambda_mult}
-        )
-        return self._searcher.search([query], self._tree(filter), request)[0]
+        mmr = Mmr(fetch_k=fetch_k, lambda_mult=lambda_mult)
+        return self._searcher.search([query], k, self._scope, filter, options, mmr)[0]
 
     def explain(self, query: str, id: str) -> Explanation:
         """Which words of a passage answered which words of the query."""
@@ -278,22 +289,22 @@ class Collection:
     def sources(self, names: Iterable[str] | None = None) -> dict[str, Source]:
         """The hash and the passages' ids of these sources, or of all."""
         wanted = None if names is None else list(limits.check_many(names, "names"))
-        return self._follower.read(lambda snapshot: snapshot.sources(wanted, self._scope))
+        return self._tracker.read(lambda snapshot: snapshot.sources(wanted, self._scope))
 
     def count(self, filter: FilterLike | None = None) -> int:
         tree = self._tree(filter)
-        return self._follower.read(lambda snapshot: int(np.count_nonzero(snapshot.mask(tree))))
+        return self._tracker.read(lambda snapshot: int(np.count_nonzero(snapshot.mask(tree))))
 
     def info(self) -> Info:
         """The settings, the counts within the scope, and the sizes of the whole table."""
-        lengths = self._follower.read(lambda snapshot: snapshot.lengths[snapshot.mask(self._scope)])
-        with self._place.guard("measure"):
+        lengths = self._tracker.read(lambda snapshot: snapshot.lengths[snapshot.mask(self._scope)])
+        with self._backend.translate_errors("measure"):
             return Info(
                 settings=self.settings,
                 passages=len(lengths),
                 vectors=int(lengths.sum()),
-                table_bytes=self._place.table_bytes(),
-                index_bytes=sum(index_files(self._place).values()),
+                table_bytes=self._backend.table_bytes(),
+                index_bytes=self._indexes.saved_bytes(),
             )
 
     def scoped(self, filter: FilterLike) -> Self:
@@ -334,21 +345,21 @@ class Collection:
             storage_options=storage_options,
             cache_bytes=self._cache_bytes,
         )
-        if copying.is_same_table(self._follower, target._follower):
+        if copying.is_same_table(self._tracker, target._tracker):
             return self
         scope, other = self._scope, None if model is None else target.encoder
-        with copying.claim(target._follower, overwrite, self._follower, scope):
-            ids = copying.transfer(self._follower, scope, target._writer, scope, other)
+        with copying.claim(target._tracker, overwrite, self._tracker, scope):
+            ids = copying.transfer(self._tracker, scope, target._writer, scope, other)
             target._writer.delete(lambda now: now.mask(scope) & ~now.having("id", ids))
-        target._writer.upkeep.finish()  # The folder may be about to be zipped or uploaded.
+        target._writer.maintenance.finish()  # The folder may be about to be zipped or uploaded.
         target._scope = scope if overwrite else None  # The table may hold others' passages.
         return target
 
     def close(self) -> None:
         """Finish tidying up, and free the memory. Every write was already saved."""
         if self._scope is None:
-            self._writer.upkeep.finish()
-            self._follower.forget()
+            self._writer.maintenance.finish()
+            self._tracker.forget()
 
     def __enter__(self) -> Self:
         return self
@@ -388,10 +399,10 @@ class Collection:
     def _check_scope(self, items: list[Item]) -> None:
         if self._scope is not None:
             rows = [item.row for item in items]
-            self._follower.read(lambda snapshot: check_scope(snapshot, rows, self._scope))
+            self._tracker.read(lambda snapshot: check_scope(snapshot, rows, self._scope))
 
     def _passages(self, choose: Callable[[Snapshot], Ints]) -> list[Passage]:
         def read(snapshot: Snapshot) -> list[Passage]:
             return [row.passage() for rows in snapshot.batches(choose(snapshot)) for row in rows]
 
-        return self._follower.read(read)
+        return self._tracker.read(read)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from colplug.arrays import Array
+from colplug.utils.arrays import Array
 
 PASSAGE_CHARACTERS = 2_000_000
 QUERY_CHARACTERS = 50_000

@@ -169,7 +169,7 @@ class _Target:
 
     def __init__(self, collection: Collection, threads: int, *, on_gpu: bool) -> None:
         self._uri, self._name, self._scope = collection.uri, collection.name, collection._scope
-        self._options, self._table_id = collection._place.options(), collection.settings.table_id
+        self._options, self._table_id = collection._backend.options(), collection.settings.table_id
         hardware: dict[str, Any] = {"threads": threads, "device": "cuda" if on_gpu else "cpu"}
         self._encoder = Encoder(**collection.encoder.settings.model_dump() | hardware)
 

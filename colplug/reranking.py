@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from colplug import limits
-from colplug.arrays import Array
-from colplug.binding import Model
 from colplug.encoding.encoder import DEFAULT_MODEL, Encoder
 from colplug.encoding.memo import VectorMemo
+from colplug.encoding.resolver import Model
+from colplug.quantization import maxsim
+from colplug.quantization.codec import Codec
 from colplug.scoring import NO_MATCH
-from colplug.search import exact
-from colplug.storage.codec import Codec
+from colplug.utils.arrays import Array
 
 
 class Reranker:
@@ -34,7 +34,7 @@ class Reranker:
         if checked and len(vectors := self.encoder.encode_queries([query])[0]):
             passages = self._memo.get(checked, self._encode)
             codec = Codec("float16", vectors.shape[1], ())
-            scores = exact.score(exact.prepare(vectors, codec), codec.pack(passages), codec)
+            scores = maxsim.score(maxsim.prepare(vectors, codec), codec.pack(passages), codec)
         order = np.argsort(-scores, kind="stable")[:top_n].tolist()
         return [(i, float(scores[i]) if np.isfinite(scores[i]) else NO_MATCH) for i in order]
 

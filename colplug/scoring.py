@@ -7,7 +7,7 @@ that its tokens are nearest to, and `maxsim` then scores the best of them by the
 import numpy as np
 from numpy.typing import ArrayLike
 
-from colplug.arrays import Array, TokenVectors
+from colplug.utils.arrays import Array, TokenVectors
 
 NO_MATCH = -1.0
 """A query token's similarity to a passage that has no vectors: the lowest that a cosine can be."""

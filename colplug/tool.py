@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from colplug import limits
 from colplug.collection import Collection
 from colplug.errors import ColplugError, FilterError, IncompatibleTableError
-from colplug.excerpts import Tokens, cut
+from colplug.explain.excerpts import Tokens, cut
 from colplug.filters import parse_filter, with_spellings
 from colplug.passages import Hit, Mode
 

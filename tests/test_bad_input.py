@@ -11,7 +11,7 @@ import pytest
 from benchmarks.durability import WordHasher, vectors_of
 from colplug import Collection, Encoder, Passage, limits
 from colplug.errors import FilterError, IncompatibleTableError, ModelError, StorageError
-from colplug.writing import items
+from colplug.writing import batches
 from tests.fixtures.folders import contents
 
 ODD = ["", " \n\t", "?!...", "nul\0byte", "日本語", "مرحبا", "🙂", "it's", '"; --', "a\\b%_`"]
@@ -91,7 +91,7 @@ BAD_ADDS = [
 def test_a_bad_list_is_refused_before_any_of_it_is_written(
     hashed, monkeypatch, arguments, complaint
 ):
-    monkeypatch.setattr(items, "_BATCH_BYTES", 1)  # Each passage would be a commit of its own.
+    monkeypatch.setattr(batches, "_BATCH_BYTES", 1)  # Each passage would be a commit of its own.
     with pytest.raises((TypeError, ValueError), match=complaint):
         hashed.add(**arguments)
     assert hashed.count() == 0

@@ -16,10 +16,11 @@ import pytest
 
 from colplug import Collection, Passage
 from colplug.errors import CollectionNotFoundError, StorageError
-from colplug.search.index import Centroids
-from colplug.storage import bucket, lease
+from colplug.index.centroids import Centroids
+from colplug.storage.backends import lease
+from colplug.storage.backends import s3 as s3_backend
+from colplug.storage.backends.locate import locate
 from colplug.storage.commits import Commits
-from colplug.storage.place import locate
 from tests import s3
 
 DENIED = 403, b"<Error><Code>AccessDenied</Code></Error>"
@@ -134,10 +135,10 @@ def test_both_clients_agree_on_a_prefix(direct, prefix):
 def test_read_only_replicas_share_the_index_and_search_in_one_request(
     uri, direct, gateway, monkeypatch
 ):
-    monkeypatch.setattr(bucket, "_PART_BYTES", 50_000)
+    monkeypatch.setattr(s3_backend, "_PART_BYTES", 50_000)
     writer = Collection(uri, storage_options=direct)
     add(writer, *map(str, range(400)), tokens=100)
-    assert writer.info().index_bytes > bucket._PART_BYTES
+    assert writer.info().index_bytes > s3_backend._PART_BYTES
     train = Centroids.train
     monkeypatch.setattr(Centroids, "train", None)
     gateway.before = lambda request: None if request.command in ("GET", "HEAD") else DENIED
@@ -154,8 +155,8 @@ def test_read_only_replicas_share_the_index_and_search_in_one_request(
         add(replica, "refused")
 
     monkeypatch.setattr(Centroids, "train", train)
-    for name in writer._place.files():
-        writer._place.delete_file(name)
+    for name in writer._backend.files():
+        writer._backend.delete_file(name)
     assert best(Collection(uri, storage_options=gateway.options), "17") == "17"
 
 
@@ -239,7 +240,7 @@ def test_a_server_that_never_answers_is_given_up_on(uri, gateway):
 
 
 def test_a_large_derived_file_comes_back_whole(uri, direct, monkeypatch):
-    monkeypatch.setattr(bucket, "_SPOOL_BYTES", 1 << 20)
+    monkeypatch.setattr(s3_backend, "_SPOOL_BYTES", 1 << 20)
     place, content = locate(uri, "passages", direct), np.random.default_rng(0).bytes(17 << 20)
     with place.write_file("large") as file:
         file.write(content)
@@ -295,8 +296,8 @@ def test_a_lease_whose_answer_was_lost_is_still_ours(uri, gateway, caplog):
 def test_a_writer_that_lost_its_lease_starts_no_commit(uri, direct, gateway, short_term):
     slow = Collection(uri, storage_options=gateway.options)
     add(slow, "a")
-    with slow._place.lock():
-        commits = Commits(slow._place)
+    with slow._backend.lock():
+        commits = Commits(slow._backend)
         gateway.before = lambda request: DENIED
         add(other := Collection(uri, storage_options=direct), "b")
         gateway.before = lambda request: None
@@ -343,7 +344,7 @@ def test_credentials_appear_nowhere(uri, gateway, caplog, capfd):
     caplog.set_level(logging.DEBUG)
     kb = Collection(uri, storage_options=gateway.options)
     add(kb, "a")
-    secrets, shown = [*s3.KEYS.values(), "passing-token"], [repr(kb), repr(kb._place)]
+    secrets, shown = [*s3.KEYS.values(), "passing-token"], [repr(kb), repr(kb._backend)]
 
     def quote_back(request):
         return 400, f"<Error>{request.headers} {s3.KEYS}</Error>".encode()

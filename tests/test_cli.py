@@ -12,7 +12,7 @@ import pytest
 
 from colplug import Collection, Passage
 from colplug.cli import main
-from colplug.cli.splitting import split
+from colplug.ingest.splitting import split
 
 TEXT = "# Café\n\nCrème brûlée costs €5 – it’s “naïve”.\nA second line."
 

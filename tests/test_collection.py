@@ -17,7 +17,7 @@ import pytest
 from benchmarks.durability import WordHasher, check_scores, stored, vectors_of, words
 from colplug import Collection, Encoder, Passage
 from colplug.errors import CollectionNotFoundError, IncompatibleTableError, ModelError, StorageError
-from colplug.writing import items, upkeep, writer
+from colplug.writing import batches, maintenance, writer
 from tests.fixtures.folders import read_only
 
 
@@ -106,7 +106,7 @@ def test_vectors_in_and_out_load_no_model(tmp_path):
 
 
 def test_a_stream_is_committed_as_it_is_read(kb, monkeypatch):
-    monkeypatch.setattr(items, "_BATCH_CHARACTERS", 64)
+    monkeypatch.setattr(batches, "_BATCH_CHARACTERS", 64)
     behind = []
 
     def texts():
@@ -159,7 +159,7 @@ def test_replace_leaves_a_source_with_just_its_new_passages(kb):
 
 
 def test_replacing_a_source_is_one_commit_however_large(disk, monkeypatch):
-    monkeypatch.setattr(items, "_BATCH_CHARACTERS", 1)
+    monkeypatch.setattr(batches, "_BATCH_CHARACTERS", 1)
     disk.replace({"s": [Passage(text="old")]})
     before = lance(disk).version
     disk.replace({"s": [Passage(text=f"new {i}") for i in range(5)]})
@@ -327,7 +327,7 @@ def test_a_hundred_thousand_scattered_rows_can_be_deleted(disk):
 
 
 def test_many_small_commits_are_compacted_unasked(disk, monkeypatch):
-    monkeypatch.setattr(upkeep, "RETENTION", 0.001)
+    monkeypatch.setattr(maintenance, "RETENTION", 0.001)
     for i in range(110):
         disk.add([f"text {i}"], ids=[str(i)])
     assert lance(disk).stats()["fragment_stats"]["num_fragments"] < 35
@@ -346,12 +346,12 @@ def test_old_versions_go_once_writing_stops(disk, monkeypatch, how):
         disk.add(texts, ids=map(str, range(300)))
     assert disk.info().table_bytes > 3 * fresh
     if how == "pause":
-        monkeypatch.setattr(upkeep, "RETENTION", 0.5)
+        monkeypatch.setattr(maintenance, "RETENTION", 0.5)
         disk.delete(["0"])
-        disk._writer.upkeep._timer.join()
+        disk._writer.maintenance._timer.join()
     else:
         getattr(disk, how)()
-        assert disk._writer.upkeep._timer.due.is_set()
+        assert disk._writer.maintenance._timer.due.is_set()
     assert disk.info().table_bytes < 1.5 * fresh
     assert disk.search(texts[7], 1)[0].id == "7"
 

@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from benchmarks.durability import WordHasher, check_scores, vectors_of
-from colplug import Collection, Passage, copying
+from colplug import Collection, Passage
 from colplug.errors import IncompatibleTableError, ModelError
+from colplug.writing import copying
 
 PASSAGES = [
     Passage(id="b", text="tiger zebra walnut violet", metadata={"pair": (1, 2)}, extras={"x": 1}),
@@ -139,4 +140,4 @@ def test_merging_makes_a_dropped_table_again():
 
 
 def test_a_copy_keeps_the_memory_budget():
-    assert filled(cache_bytes=1234).copy(None)._follower._cache_bytes == 1234
+    assert filled(cache_bytes=1234).copy(None)._tracker._cache_bytes == 1234

@@ -16,10 +16,10 @@ from lancedb.table import LanceTable
 
 from benchmarks.durability import WordHasher, check_scores, kills, stored, words
 from colplug import Collection
-from colplug.arrays import Growing
 from colplug.errors import StorageError
-from colplug.storage import folder as folders
-from colplug.writing import items
+from colplug.storage.backends import local as folders
+from colplug.utils.arrays import GrowableArray
+from colplug.writing import batches
 from tests.fixtures.folders import contents, files_of_at_most, read_only
 
 MARKER = Path("passages.lance/_colplug/synced")
@@ -252,7 +252,7 @@ def test_an_interrupted_add_resumes_where_it_stopped(tmp_path, monkeypatch, give
                 raise KeyboardInterrupt
             return super().encode_documents(texts)
 
-    monkeypatch.setattr(items, "_BATCH_CHARACTERS", 64)
+    monkeypatch.setattr(batches, "_BATCH_CHARACTERS", 64)
     texts = [f"text {i:03}" for i in range(30)]
     with pytest.raises(KeyboardInterrupt):
         Collection(tmp_path, model=Interrupted()).add(texts, ids=texts if given else None)
@@ -280,7 +280,7 @@ def test_ctrl_c_waits_for_the_commit_under_way(kb, monkeypatch):
 
 
 def test_ctrl_c_at_any_append_to_a_cache_mixes_up_no_rows(monkeypatch):
-    rng, extend = random.Random(0), Growing.extend
+    rng, extend = random.Random(0), GrowableArray.extend
     kb = collection(None)
     kb.add([words(rng, 200) for _ in range(200)])
     kb.search("loads the caches", filter={"n": None})
@@ -295,7 +295,7 @@ def test_ctrl_c_at_any_append_to_a_cache_mixes_up_no_rows(monkeypatch):
         kb.add([words(rng, 30)], metadatas=[{"n": -1}])
         try:
             with monkeypatch.context() as patch:
-                patch.setattr(Growing, "extend", interrupted)
+                patch.setattr(GrowableArray, "extend", interrupted)
                 kb.search(text, filter={"n": {"$ne": 0}})
             break
         except KeyboardInterrupt:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from colplug import Collection, Encoder, Explanation, Passage
-from colplug.excerpts import whole_word
+from colplug.explain.excerpts import whole_word
 from tests import checkpoints
 
 FILLER = "The committee met in the morning and talked about the budget for the coming year. "

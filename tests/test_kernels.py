@@ -10,13 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from colplug import maxsim
-from colplug.arrays import offsets_of
+from colplug.index import candidates
+from colplug.index.kmeans import QuantizedRows, train
+from colplug.index.postings import Postings
+from colplug.quantization import maxsim as kernels
+from colplug.quantization.codec import Codec, new_rotation
+from colplug.quantization.pooling import pool
 from colplug.scoring import estimate
-from colplug.search import exact, shortlist
-from colplug.search.clustering import Points, train
-from colplug.search.postings import Postings
-from colplug.storage.codec import Codec, new_rotation
-from colplug.storage.pooling import pool
+from colplug.utils.arrays import offsets_of
 from tests.vectors import unit
 
 STORAGES = st.sampled_from(["int4", "int2", "float16"])
@@ -43,10 +44,10 @@ def test_maxsim_lets_a_negative_match_count():
 def test_scores_are_maxsim_on_the_stored_vectors(storage, dimension, tokens, lengths, scale):
     rng, codec = np.random.default_rng(dimension), codec_for(storage, dimension)
     packed = codec.pack([scale * unit(rng.normal(size=(n, dimension))) for n in lengths])
-    query = exact.prepare(unit(rng.normal(size=(tokens, dimension))), codec)
+    query = kernels.prepare(unit(rng.normal(size=(tokens, dimension))), codec)
     stored = np.split(codec.unpack(packed), offsets_of(lengths)[1:-1])
     expected = [maxsim(query.vectors[:tokens], v) / tokens if len(v) else -np.inf for v in stored]
-    assert exact.score(query, packed, codec) == pytest.approx(expected, abs=scale * 1e-4)
+    assert kernels.score(query, packed, codec) == pytest.approx(expected, abs=scale * 1e-4)
 
 
 @pytest.mark.parametrize(("storage", "error"), [("float16", 0.001), ("int4", 0.11), ("int2", 0.4)])
@@ -66,22 +67,22 @@ def test_the_integer_products_never_overflow(spike):
     vector[0, :spike] = 50
     codec, rotated = codec_for("int4", 128), unit(vector)
     passage = codec.unrotate(np.concatenate([rotated, -rotated]))
-    score = exact.score(exact.prepare_rotated(rotated, codec), codec.pack([passage]), codec)
+    score = kernels.score(kernels.prepare_rotated(rotated, codec), codec.pack([passage]), codec)
     assert score == pytest.approx([1], abs=0.03)
 
 
 @pytest.mark.parametrize("tokens", [3, 32, 75])
 @pytest.mark.parametrize(("inverted", "cores"), [(False, 1), (True, 1), (True, 3)])
 def test_candidates_are_the_best_estimates(tokens, inverted, cores, monkeypatch):
-    monkeypatch.setattr(shortlist, "cores", lambda: cores)
-    monkeypatch.setattr(shortlist, "_PART_SLOTS", 100)
+    monkeypatch.setattr(candidates, "cores", lambda: cores)
+    monkeypatch.setattr(candidates, "_PART_SLOTS", 100)
     rng, codec = np.random.default_rng(tokens), codec_for("float16", 64)
-    centroids, means = (Points.of(0.7 * unit(rng.normal(size=(n, 64)))) for n in (512, 400))
+    centroids, means = (QuantizedRows.of(0.7 * unit(rng.normal(size=(n, 64)))) for n in (512, 400))
     lists = [rng.choice(512, rng.integers(20, 60), replace=False) for _ in range(400)]
     entries, offsets = np.concatenate(lists).astype(np.uint16), offsets_of(list(map(len, lists)))
-    query, mask = exact.prepare(unit(rng.normal(size=(tokens, 64))), codec), rng.random(400) < 0.8
+    query, mask = kernels.prepare(unit(rng.normal(size=(tokens, 64))), codec), rng.random(400) < 0.8
     postings = Postings.none(512).extended(entries, offsets[:351]) if inverted else None
-    slots, guesses = shortlist.candidates(
+    slots, guesses = candidates.candidates(
         query, (*centroids, 0.71), (entries, offsets, *means), postings, mask, 50, 1.0
     )
     pairs = zip(means.vectors(), map(centroids.vectors, lists), strict=True)
@@ -96,13 +97,16 @@ def test_passages_that_get_no_vote_are_scanned_if_too_few_do():
     rng, codec = np.random.default_rng(0), codec_for("float16", 64)
     vector = unit(rng.normal(size=(1, 64)))
     likeness = np.repeat([1, 0.2, 0.1], [1, 1, 30])[:, None]
-    centroids, means = Points.of((likeness * vector).astype(np.float32)), np.zeros((6_000, 64))
+    centroids, means = (
+        QuantizedRows.of((likeness * vector).astype(np.float32)),
+        np.zeros((6_000, 64)),
+    )
     entries = np.repeat([0, 1, 2], [5_900, 50, 50]).astype(np.uint16)
     offsets, postings = np.arange(6_001), Postings.none(32)
-    slots, _ = shortlist.candidates(
-        exact.prepare(vector, codec),
+    slots, _ = candidates.candidates(
+        kernels.prepare(vector, codec),
         (*centroids, 1.0),
-        (entries, offsets, *Points.of(means.astype(np.float32))),
+        (entries, offsets, *QuantizedRows.of(means.astype(np.float32))),
         postings.extended(entries, offsets[:5_951]),
         entries > 0,
         20,
@@ -115,7 +119,7 @@ def test_clustering_finds_planted_clusters():
     rng = np.random.default_rng(0)
     centres = unit(rng.normal(size=(40, 64)))
     vectors = (centres.repeat(100, 0) + rng.normal(0, 0.02, (4_000, 64))).astype(np.float32)
-    tree, reach = train(points := Points.of(vectors), 400)
+    tree, reach = train(points := QuantizedRows.of(vectors), 400)
     nearest = tree.centroids.vectors(tree.assign(points))
     assert np.linalg.norm(nearest - vectors, axis=1).mean() < 0.2
     assert reach == pytest.approx(1, abs=0.1)
@@ -132,11 +136,11 @@ def test_pooling_merges_the_most_similar_tokens():
 
 SCORES = """
 import numpy as np
-from colplug.search import exact
-from colplug.storage.codec import Codec, new_rotation
+from colplug.quantization import maxsim as kernels
+from colplug.quantization.codec import Codec, new_rotation
 rng, codec = np.random.default_rng(0), Codec("int4", 128, new_rotation(128))
 packed = codec.pack(list(rng.normal(size=(5, 40, 128))))
-print(*exact.score(exact.prepare(rng.normal(size=(20, 128)), codec), packed, codec))
+print(*kernels.score(kernels.prepare(rng.normal(size=(20, 128)), codec), packed, codec))
 """
 
 

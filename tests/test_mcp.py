@@ -4,7 +4,7 @@ import sys
 
 import mcp
 
-from colplug.mcp_server import create_server
+from colplug.servers.mcp import create_server
 from colplug.tool import SearchTool
 
 

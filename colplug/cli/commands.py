@@ -15,15 +15,16 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from colplug.cli import documents, indexing, output
+from colplug.adapters import open_collection
+from colplug.cli import output
 from colplug.collection import Collection
 from colplug.encoding.encoder import DEFAULT_MODEL, Encoder
 from colplug.errors import CollectionNotFoundError, ColplugError, require_extra
 from colplug.evaluation.beir import read_beir
 from colplug.evaluation.comparison import Options, compare
-from colplug.files import CODE_PAGE
 from colplug.filters import parse_filter, with_spellings
-from colplug.opening import open_collection
+from colplug.ingest import documents, sync
+from colplug.ingest.text_files import CODE_PAGE
 from colplug.passages import Mode
 from colplug.settings import Storage
 from colplug.tool import SearchTool
@@ -74,7 +75,7 @@ def index(
     encoding: Annotated[str, Option(help="For files that are not Unicode.")] = CODE_PAGE,
     text_key: Annotated[str | None, Option(help="The key of a JSON record's text.")] = None,
     prune: Annotated[
-        indexing.Prune, Option(help="Forget deleted files: in the given folders, all, or none.")
+        sync.Prune, Option(help="Forget deleted files: in the given folders, all, or none.")
     ] = "folders",
 ) -> None:
     """Add files to a collection. Run it again to take in what has changed."""
@@ -93,7 +94,7 @@ def index(
         _ = Encoder(model or DEFAULT_MODEL).dimension  # A misspelt name must not be recorded.
         kb = Collection(uri, name, model=model, storage=storage, pool_factor=pool_factor)
     with kb:
-        report = indexing.index(kb, found, reader, prune)
+        report = sync.index(kb, found, reader, prune)
         for problem in report.problems:
             output.note(f"Could not read {problem}", "red")
         output.say(
@@ -182,7 +183,7 @@ def mcp(
 ) -> None:
     """Serve the search tool to an MCP client, on standard input and output."""
     require_extra("mcp", "mcp")
-    from colplug.mcp_server import serve
+    from colplug.servers.mcp import serve
 
     kb = open_collection(uri, name, None, _json_object(scope, "--scope"), create=False)
     limits = {"k": k, "max_k": max_k, "max_characters": max_characters}

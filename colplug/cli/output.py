@@ -12,9 +12,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from colplug import rendering
 from colplug.evaluation.comparison import Comparison
-from colplug.explanation import Explanation
+from colplug.explain import rendering
+from colplug.explain.explanation import Explanation
 from colplug.passages import Hit
 from colplug.settings import Info
 from colplug.tool import plain_metadata

@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from colplug import limits
-from colplug.arrays import Ints, TokenVectors
 from colplug.encoding.checkpoint import Checkpoint, canonical_name, locate
 from colplug.encoding.memo import VectorMemo
-from colplug.encoding.windows import Frame, Splitter
+from colplug.encoding.windows import Splitter, Template
+from colplug.utils.arrays import Ints, TokenVectors
 
 if TYPE_CHECKING:
     from colplug.encoding.runtime import Runtime
@@ -118,7 +118,7 @@ class Encoder:
         """For each of a passage's vectors, its token's (start, end); (0, 0) for markers."""
         return self._splitter.spans(text, self._runtime.recipe.passage)
 
-    def _encode(self, texts: Sequence[str], frame: Frame) -> list[TokenVectors]:
+    def _encode(self, texts: Sequence[str], frame: Template) -> list[TokenVectors]:
         recipe, network = self._runtime
         split = [self._splitter.split(text, frame) for text in texts]
         outputs = iter(network.run([window for windows in split for window in windows]))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import cachetools
 
-from colplug.arrays import Array
+from colplug.utils.arrays import Array
 
 
 class VectorMemo:

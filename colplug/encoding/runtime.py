@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import filelock
-import llvmlite.binding
+import llvmlite.resolver
 import numba
 import numpy as np
 
-from colplug.arrays import Array, TokenVectors
-from colplug.bundles import cache_folder, read_bundle, write_bundle
-from colplug.encoding import samples
+from colplug.encoding import calibration_texts
 from colplug.encoding.checkpoint import Checkpoint
 from colplug.encoding.int8.network import Int8Network
-from colplug.encoding.windows import Recipe, Splitter, Window
+from colplug.encoding.windows import ModelSpec, Splitter, Window
+from colplug.utils.array_files import cache_folder, read_arrays, write_arrays
+from colplug.utils.arrays import Array, TokenVectors
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Network(Protocol):
 
 
 class Runtime(NamedTuple):
-    recipe: Recipe
+    recipe: ModelSpec
     network: Network
 
 
@@ -107,7 +107,7 @@ def _load_int8(checkpoint: Checkpoint, threads: int | None) -> Runtime:
                 _write(path, owner, arrays)
     if not arrays:
         return reference or _load_float32(checkpoint, "cpu")
-    recipe = Recipe.model_validate_json(arrays["recipe"].tobytes())
+    recipe = ModelSpec.model_validate_json(arrays["recipe"].tobytes())
     return Runtime(recipe, Int8Network(arrays, threads))
 
 
@@ -119,7 +119,9 @@ def _prepare(reference: Runtime) -> dict[str, Array]:
     recipe, network = reference
     assert isinstance(network, TorchNetwork)
     logger.info("Preparing the model for this CPU. This happens once.")
-    windows = _windows(recipe, samples.CALIBRATION_QUERIES, samples.CALIBRATION_PASSAGES)
+    windows = _windows(
+        recipe, calibration_texts.CALIBRATION_QUERIES, calibration_texts.CALIBRATION_PASSAGES
+    )
     arrays = quantize(network, windows[0] + windows[1], recipe.positions)
     if arrays and _is_better(
         _try(Int8Network(arrays, None), recipe), _try(network, recipe), "int8"
@@ -133,7 +135,9 @@ class _Trial(NamedTuple):
     seconds: float
 
 
-def _windows(recipe: Recipe, queries: Sequence[str], passages: Sequence[str]) -> list[list[Window]]:
+def _windows(
+    recipe: ModelSpec, queries: Sequence[str], passages: Sequence[str]
+) -> list[list[Window]]:
     splitter = Splitter(recipe, window=512, overlap=0)
     return [
         [window for text in texts for window in splitter.split(text, frame)]
@@ -141,9 +145,11 @@ def _windows(recipe: Recipe, queries: Sequence[str], passages: Sequence[str]) ->
     ]
 
 
-def _try(network: Network, recipe: Recipe, copies: int = 2) -> _Trial:
+def _try(network: Network, recipe: ModelSpec, copies: int = 2) -> _Trial:
     """Encode the check texts. The time is the best of three, as the first run warms up."""
-    queries, passages = _windows(recipe, samples.CHECK_QUERIES, samples.CHECK_PASSAGES * copies)
+    queries, passages = _windows(
+        recipe, calibration_texts.CHECK_QUERIES, calibration_texts.CHECK_PASSAGES * copies
+    )
     times = []
     for _ in range(3):
         start = time.perf_counter()
@@ -166,7 +172,7 @@ def _is_better(trial: _Trial, reference: _Trial, name: str) -> bool:
 def _read(path: Path, owner: str) -> dict[str, Array] | None:
     try:
         with path.open("rb") as file:
-            return read_bundle(file, owner)
+            return read_arrays(file, owner)
     except OSError:
         return None
 
@@ -175,7 +181,7 @@ def _write(path: Path, owner: str, arrays: dict[str, Array]) -> None:
     partial = path.with_suffix(".partial")
     try:
         with partial.open("wb") as file:
-            write_bundle(file, owner, arrays)
+            write_arrays(file, owner, arrays)
         partial.replace(path)
     except OSError as error:
         logger.warning("The prepared model could not be cached (%s). Set COLPLUG_CACHE.", error)

@@ -11,10 +11,10 @@ from sentence_transformers import MultiVectorEncoder
 from tokenizers import AddedToken, Tokenizer
 from transformers.utils.logging import set_tqdm_hook
 
-from colplug.arrays import TokenVectors
 from colplug.encoding.checkpoint import Checkpoint
-from colplug.encoding.windows import Frame, Recipe, Window
+from colplug.encoding.windows import ModelSpec, Template, Window
 from colplug.errors import ModelError
+from colplug.utils.arrays import TokenVectors
 
 logger = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class TorchNetwork:
             vectors = self.project(states).float().cpu().numpy()
         return [vectors[row, : len(window.ids)] for row, window in enumerate(windows)]
 
-    def recipe(self) -> Recipe:
+    def recipe(self) -> ModelSpec:
         loaded, prompts = self._model.tokenizer, self._model.prompts
         tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
         tokenizer.no_padding()
@@ -140,7 +140,7 @@ class TorchNetwork:
         positions = getattr(self.backbone.config, "max_position_embeddings", _MAX_POSITIONS)
         if hasattr(getattr(self.backbone, "embeddings", None), "padding_idx"):
             positions -= 2  # RoBERTa and its kin count positions from after the padding token.
-        return Recipe(
+        return ModelSpec(
             tokenizer=tokenizer.to_str(),
             query=query,
             passage=passage,
@@ -149,7 +149,7 @@ class TorchNetwork:
             normalize=bool(self._modules("Normalize") or self._model.truncate_dim),
         )
 
-    def _frame(self, tokenizer: Tokenizer, prompt: str, task: str) -> Frame:
+    def _frame(self, tokenizer: Tokenizer, prompt: str, task: str) -> Template:
         """Learn the frame from how the checkpoint tokenizes a prompt and one word."""
         sample = tokenizer.encode(prompt + "x")
         text = [i for i, sequence in enumerate(sample.sequence_ids) if sequence is not None]
@@ -161,7 +161,7 @@ class TorchNetwork:
             prompt = prompt[prompt.rindex(marker) + len(marker) :]
         masks = [mask for mask in self._modules("MultiVectorMask") if task in mask.skiplist_tasks]
         skipped = [tokenizer.token_to_id(word) for mask in masks for word in mask.skiplist_words]
-        return Frame(
+        return Template(
             opening=sample.ids[:start],
             prompt=prompt,
             closing=sample.ids[text[-1] + 1 :],

@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 from tokenizers import Encoding, Tokenizer
 
-from colplug.arrays import Ints, Mask
+from colplug.utils.arrays import Ints, Mask
 
 
-class Frame(BaseModel):
+class Template(BaseModel):
     """What a checkpoint puts around the text of a query, or of a passage."""
 
     model_config = ConfigDict(frozen=True)
@@ -31,14 +31,14 @@ class Frame(BaseModel):
         return table.take(ids, mode="clip")
 
 
-class Recipe(BaseModel):
+class ModelSpec(BaseModel):
     """All that is needed to feed a checkpoint and finish its vectors, without loading it."""
 
     model_config = ConfigDict(frozen=True)
 
     tokenizer: str  # In the JSON format of the tokenizers library.
-    query: Frame
-    passage: Frame
+    query: Template
+    passage: Template
     positions: int  # The longest window that the model takes.
     dimension: int
     normalize: bool
@@ -56,17 +56,17 @@ class Window(NamedTuple):
 class Splitter:
     """Tokenizes texts, and cuts those that are too long into even, overlapping windows."""
 
-    def __init__(self, recipe: Recipe, window: int, overlap: int) -> None:
+    def __init__(self, recipe: ModelSpec, window: int, overlap: int) -> None:
         self._tokenizer = Tokenizer.from_str(recipe.tokenizer)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True
         self._window, self._overlap = min(window, recipe.positions), overlap
 
-    def split(self, text: str, frame: Frame) -> list[Window]:
+    def split(self, text: str, frame: Template) -> list[Window]:
         return self._windows(self._tokenize(text, frame), frame)
 
-    def spans(self, text: str, frame: Frame) -> Ints:
+    def spans(self, text: str, frame: Template) -> Ints:
         """The (start, end) in `text` of each vector's token; (0, 0) for one that is not from it."""
         encoding = self._tokenize(text, frame)
         windows = self._windows(encoding, frame)
@@ -75,13 +75,13 @@ class Splitter:
         spans: Ints = np.maximum(offsets[tokens] - len(frame.prompt), 0)
         return spans
 
-    def _tokenize(self, text: str, frame: Frame) -> Encoding:
+    def _tokenize(self, text: str, frame: Template) -> Encoding:
         # The batch call is the one that releases the GIL, which matters only for long text.
         if len(text) > 10_000:
             return self._tokenizer.encode_batch([frame.prompt + text], add_special_tokens=False)[0]
         return self._tokenizer.encode(frame.prompt + text, add_special_tokens=False)
 
-    def _windows(self, encoding: Encoding, frame: Frame) -> list[Window]:
+    def _windows(self, encoding: Encoding, frame: Template) -> list[Window]:
         ids = np.array(encoding.ids, np.int64)
         head = range(min(len(ids), 4 * len(frame.prompt)))  # A character has four bytes at most.
         spans = filter(None, map(encoding.token_to_chars, head))
@@ -107,7 +107,7 @@ class Splitter:
         return windows
 
     def _frame(
-        self, opening: Sequence[int], text: Ints, tokens: Ints, own: Mask, frame: Frame
+        self, opening: Sequence[int], text: Ints, tokens: Ints, own: Mask, frame: Template
     ) -> Window:
         length = len(opening) + len(text) + len(frame.closing)
         expansion = [frame.expand_with] * (min(frame.expand_to, self._window) - length)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from colplug.errors import require_extra
-from colplug.files import read_records, read_text
+from colplug.ingest.text_files import read_records, read_text
 
 logger = logging.getLogger(__name__)
 

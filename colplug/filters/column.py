@@ -18,9 +18,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from colplug.arrays import Array, Growing, Mask
 from colplug.errors import FilterError
 from colplug.filters.tree import Condition, Operator
+from colplug.utils.arrays import Array, GrowableArray, Mask
 
 MISSING = object()
 PLAIN = frozenset({str, int, float, bool, type(None)})
@@ -143,7 +143,7 @@ class Column:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._rows = Growing(np.zeros(0, np.int32))
+        self._rows = GrowableArray(np.zeros(0, np.int32))
         self._values: list[Any] = [MISSING]
         self._codes: dict[Hashable, int] = {MISSING: 0}
         self._members: dict[Hashable, array.array[int]] = {}  # An item, to the lists that have it.

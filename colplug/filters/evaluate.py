@@ -5,11 +5,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from colplug.arrays import Ints, Mask
 from colplug.filters.column import MISSING, Column
 from colplug.filters.tree import And, Condition, Field, Filter, Not, Predicate
 from colplug.storage import metadata
 from colplug.storage.rows import Row
+from colplug.utils.arrays import Ints, Mask
 
 
 class Rows(Protocol):

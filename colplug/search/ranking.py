@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colplug.arrays import Array, Floats, Ints, Mask, TokenVectors
-from colplug.mirror.resident import READ_VECTORS
-from colplug.mirror.snapshot import Snapshot
-from colplug.parallel import cores, in_parts, spread
+from colplug.index import candidates
+from colplug.index.lifecycle import EXHAUSTIVE_VECTORS, Indexer
+from colplug.quantization import maxsim
 from colplug.scoring import NO_MATCH
-from colplug.search import exact, shortlist
-from colplug.search.indexer import EXHAUSTIVE_VECTORS, Indexer
+from colplug.snapshots.loaded import READ_VECTORS
+from colplug.snapshots.snapshot import Snapshot
+from colplug.utils.arrays import Array, Floats, Ints, Mask, TokenVectors
+from colplug.utils.parallel import cores, in_parts, spread
 
 _MISSES = 0.02  # The share of the best k that the shortlist may be expected to lose.
 _SAMPLE_VECTORS = 10_000  # About what is scored in any case.
@@ -95,50 +96,57 @@ class Search(NamedTuple):
         scores += _TEXT_WEIGHT * bm25 / bm25.max(initial=1e-30)
         return Ranking(slots, scores).best(k).filled(self.mask, k, 0.0)
 
-    def _prepare(self, vectors: TokenVectors) -> exact.Query:
-        return exact.prepare(vectors, self.snapshot.table.codec)
+    def _prepare(self, vectors: TokenVectors) -> maxsim.Query:
+        return maxsim.prepare(vectors, self.snapshot.table.codec)
 
-    def _shortlisted(self, query: exact.Query, k: int) -> Ranking:
+    def _shortlisted(self, query: maxsim.Query, k: int) -> Ranking:
         """Exact scores, in no order, of passages that very likely include the best k."""
         snapshot, codec = self.snapshot, self.snapshot.table.codec
         mask = snapshot.scorable if self.mask is snapshot.live else self.mask & snapshot.scorable
         count = int(np.count_nonzero(mask))
         # The larger the first stage, the more a sound sample of its errors is worth.
-        sample = min(_SAMPLE_VECTORS * snapshot.count / max(snapshot.tokens, 1), 100) + count**0.4
+        sample = (
+            min(_SAMPLE_VECTORS * snapshot.count / max(snapshot.vector_count, 1), 100) + count**0.4
+        )
         least = int(16 + 1.2 * k + max(sample - 28, 0) * self.effort)
         snapshot.cache.searched(snapshot)
-        few = count * snapshot.tokens <= EXHAUSTIVE_VECTORS * snapshot.count or count <= 2 * least
+        few = (
+            count * snapshot.vector_count <= EXHAUSTIVE_VECTORS * snapshot.count
+            or count <= 2 * least
+        )
         if few or self.exhaustive:
             slots = np.flatnonzero(mask)
             return Ranking(slots, self._scores(query, slots, remember=not self.exhaustive))
-        pool = max(_POOL, _POOL_VECTORS * snapshot.count // snapshot.tokens, 2 * count**0.5)
+        pool = max(_POOL, _POOL_VECTORS * snapshot.count // snapshot.vector_count, 2 * count**0.5)
         size = max(int((pool + 8 * k) * self.effort), least)
         index = self.indexer.index(snapshot)
         slots, guesses = index.candidates(query, mask, count, size, self.effort)
-        goal = exact.Goal(k, min(least, len(slots)), _MISSES * k / self.effort**2)
+        goal = maxsim.Goal(k, min(least, len(slots)), _MISSES * k / self.effort**2)
         scores, done = np.empty(len(slots), np.float32), 0
-        if (parts := shortlist.cores_for(count)) > 1 and 2 * least < len(slots):
+        if (parts := candidates.cores_for(count)) > 1 and 2 * least < len(slots):
             done = 2 * least  # A large table nearly always needs these, so the cores share them.
-            first = snapshot.cache.vectors(snapshot, slots[:done], remember=True)
+            first = snapshot.vectors(slots[:done], remember=True)
             shares = [first.pick(share) for share in np.array_split(np.arange(done), parts)]
-            found = in_parts(lambda part: exact.score(query, shares[part], codec), parts)
+            found = in_parts(lambda part: maxsim.score(query, shares[part], codec), parts)
             scores[:done] = np.concatenate(found)
         # From memory a candidate costs nothing until it is scored, but a read has a high base cost.
         spare = 128 + 2 * k if snapshot.cache.resident(snapshot) else 16
         wanted = max(goal.least, done + 1)
         while done < wanted:
-            packed = snapshot.cache.vectors(snapshot, slots[done : wanted + spare], remember=True)
-            done, wanted = exact.score_until_sure(query, packed, codec, guesses, scores, done, goal)
+            packed = snapshot.vectors(slots[done : wanted + spare], remember=True)
+            done, wanted = maxsim.score_until_sure(
+                query, packed, codec, guesses, scores, done, goal
+            )
         return Ranking(slots[:done], scores[:done])
 
-    def _scores(self, query: exact.Query, slots: Ints, *, remember: bool) -> Floats:
+    def _scores(self, query: maxsim.Query, slots: Ints, *, remember: bool) -> Floats:
         snapshot = self.snapshot
         if not len(slots) or not query.tokens:
             return np.zeros(len(slots), np.float32)
 
         def score(part: Ints) -> Floats:
-            packed = snapshot.cache.vectors(snapshot, part, remember=remember)
-            return exact.score(query, packed, snapshot.table.codec)
+            packed = snapshot.vectors(part, remember=remember)
+            return maxsim.score(query, packed, snapshot.table.codec)
 
         vectors = int(snapshot.lengths[slots].sum())
         if vectors <= 4 * EXHAUSTIVE_VECTORS:

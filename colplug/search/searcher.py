@@ -8,17 +8,19 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from colplug import limits
-from colplug.arrays import Ints
-from colplug.binding import Binding
-from colplug.explanation import Explanation, explain
+from colplug.encoding.resolver import SettingsResolver
+from colplug.explain.explanation import Explanation, explain
+from colplug.filters import FilterLike, all_of, parse_filter
 from colplug.filters.tree import Filter
-from colplug.mirror.follower import Follower
-from colplug.mirror.snapshot import Snapshot
-from colplug.parallel import in_background, spread
 from colplug.passages import Hit, Mode
-from colplug.search.diversity import diversify
-from colplug.search.indexer import Indexer
+from colplug.search.indexes import Indexes
+from colplug.search.mmr import diversify
+from colplug.search.options import Mmr, SearchOptions, checked_k, checked_options
 from colplug.search.ranking import FUSION_DEPTH, Ranking, Search
+from colplug.snapshots.snapshot import Snapshot
+from colplug.snapshots.tracker import SnapshotTracker
+from colplug.utils.arrays import Ints
+from colplug.utils.parallel import in_background, spread
 
 _QUERIES = 256  # Encoded and searched at a time.
 _BLANK = np.zeros((0, 0), np.float32)
@@ -37,16 +39,26 @@ class Request(BaseModel):
 
 
 class Searcher:
-    def __init__(self, follower: Follower, indexer: Indexer, binding: Binding) -> None:
-        self._follower, self._indexer, self._binding = follower, indexer, binding
+    def __init__(
+        self, tracker: SnapshotTracker, indexes: Indexes, resolver: SettingsResolver
+    ) -> None:
+        self._tracker, self._indexer, self._resolver = tracker, indexes.centroids, resolver
 
     def search(
-        self, queries: Sequence[Any], tree: Filter | None, request: Request
+        self,
+        queries: Sequence[Any],
+        k: int,
+        scope: Filter | None,
+        filter: FilterLike | None,
+        options: SearchOptions,
+        mmr: Mmr | None = None,
     ) -> list[list[Hit]]:
+        request = Request(k=checked_k(k), **checked_options(options), **dict(mmr or {}))
+        tree = all_of(scope, parse_filter(filter))
         found: list[list[Hit]] = []
         for first in range(0, len(queries), _QUERIES):
             some = {i: queries[i] for i in range(first, min(first + _QUERIES, len(queries)))}
-            found += self._follower.read(functools.partial(self._search, some, tree, request))
+            found += self._tracker.read(functools.partial(self._search, some, tree, request))
         return found
 
     def explain(self, query: str, key: str, scope: Filter | None) -> Explanation:
@@ -57,7 +69,7 @@ class Searcher:
                 raise KeyError(f"There is no passage with the id {key!r}.")
             return self._explain(snapshot, query, np.array([found[key]]))[0]
 
-        return self._follower.read(work)
+        return self._tracker.read(work)
 
     def _search(
         self, queries: dict[int, Any], tree: Filter | None, request: Request, snapshot: Snapshot
@@ -102,7 +114,7 @@ class Searcher:
 
         by_text = _text_searches(search, spoken, k) if request.mode == "hybrid" else {}
         if spoken and request.mode != "text":
-            encoded = self._binding.encoder(settings).encode_queries(spoken.values())
+            encoded = self._resolver.encoder(settings).encode_queries(spoken.values())
             vectors.update(zip(spoken, encoded, strict=True))
         return spread(hits, list(queries))
 
@@ -115,8 +127,8 @@ class Searcher:
         return [hit.model_copy(update={"highlights": why.highlights}) for hit, why in pairs]
 
     def _explain(self, snapshot: Snapshot, query: str, slots: Ints) -> list[Explanation]:
-        table, packed = snapshot.table, snapshot.cache.vectors(snapshot, slots, remember=True)
-        encoder, pooled = self._binding.encoder(table.settings), table.settings.pool_factor > 1
+        table, packed = snapshot.table, snapshot.vectors(slots, remember=True)
+        encoder, pooled = self._resolver.encoder(table.settings), table.settings.pool_factor > 1
         return explain(query, snapshot.rows(slots), packed, table.codec, encoder, pooled=pooled)
 
 

@@ -11,7 +11,6 @@ that each lane starts from. A CPU with VNNI adds in 32 bits instead, to the very
 
 import numpy as np
 
-from colplug.arrays import Array, Floats, aligned_zeros
 from colplug.simd.jit import helper, inline, kernel
 from colplug.simd.vector import (
     FEATURES,
@@ -30,6 +29,7 @@ from colplug.simd.vector import (
     store,
     total,
 )
+from colplug.utils.arrays import Array, Floats, aligned_zeros
 
 GROUP = 64
 GROUP_BYTES = 64 + 16 * GROUP  # In a panel: the int16 sum of each set of 32, then the weights.

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from colplug.arrays import Ints
 from colplug.errors import CollectionNotFoundError, StorageError
+from colplug.quantization.codec import Codec, Packed
 from colplug.settings import Settings
-from colplug.storage.codec import Codec, Packed
-from colplug.storage.place import Place
+from colplug.storage.backends.base import Backend
 from colplug.storage.rows import Row
 from colplug.storage.table import RECORD, one_of, record_of, to_arrow, vector_fields
+from colplug.utils.arrays import Ints
 
 RETENTION = 10.0  # Seconds for which an old version is kept. A reader that loses one starts again.
 _FRAGMENT_ROWS = 256  # Routine compaction leaves larger files alone, so that it stays quick.
@@ -29,9 +29,9 @@ _NO_COMPACTION = {"target_rows_per_fragment": 1, "materialize_deletions": False}
 class Commits:
     """Each method is durable when it returns."""
 
-    def __init__(self, place: Place) -> None:
-        self._place = place
-        with place.guard("open"):
+    def __init__(self, place: Backend) -> None:
+        self._backend = place
+        with place.translate_errors("open"):
             self._lance = place.open()
         if self._lance is None:
             raise CollectionNotFoundError(f"The collection {place} has been removed.")
@@ -44,7 +44,7 @@ class Commits:
         return int(self._fragment_stats()["num_fragments"])
 
     def _fragment_stats(self) -> Any:
-        with self._place.guard("measure"):
+        with self._backend.translate_errors("measure"):
             return self._lance.stats()["fragment_stats"]
 
     def record(self, settings: Settings) -> None:
@@ -90,7 +90,7 @@ class Commits:
 
     def tidy(self, retention: float, *, thorough: bool = False) -> None:
         """Merge small files, bring LanceDB's indexes up to date, and remove old versions."""
-        with self._place.guard("optimize"):
+        with self._backend.translate_errors("optimize"):
             large = max(_FRAGMENT_ROWS, 3 * self._lance.count_rows() // _FRAGMENTS)
             record = self._lance.schema.field("text").metadata[RECORD.encode()].decode()
 
@@ -123,7 +123,7 @@ class Commits:
         optimize = functools.partial(
             self._lance.optimize,
             cleanup_older_than=datetime.timedelta(seconds=max(retention, 0.001)),
-            delete_unverified=self._place.sole_writer,
+            delete_unverified=self._backend.sole_writer,
             compaction_options=compaction,
         )
         self._commit("optimize", optimize)
@@ -135,9 +135,9 @@ class Commits:
     def _commit(self, doing: str, change: Callable[[], object]) -> None:
         def commit() -> None:
             change()
-            self._place.committed(self._lance.version)
+            self._backend.sync(self._lance.version)
 
-        with self._place.guard(doing):
+        with self._backend.translate_errors(doing):
             _uninterrupted(commit)
 
 

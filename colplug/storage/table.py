@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from colplug.arrays import Floats, Ints, offsets_of
 from colplug.errors import IncompatibleTableError, StorageError
+from colplug.quantization.codec import Codec, Packed
 from colplug.settings import FORMAT, Settings
-from colplug.storage.codec import Codec, Packed
-from colplug.storage.place import Place
+from colplug.storage.backends.base import Backend
 from colplug.storage.rows import Row
+from colplug.utils.arrays import Floats, Ints, offsets_of
 
 RECORD = "colplug"  # The key of the field metadata that holds the settings and the rotation.
 
@@ -95,8 +95,8 @@ def is_damage(error: Exception) -> bool:
 class Table:
     """One version of a table. It never moves on, so threads can share it."""
 
-    def __init__(self, place: Place, lance: Any, previous: "Table | None" = None) -> None:
-        self.place, self.lance = place, lance
+    def __init__(self, place: Backend, lance: Any, previous: "Table | None" = None) -> None:
+        self.backend, self.lance = place, lance
         self.version: int = lance.version
         self.schema: pa.Schema = lance.schema
         self._records = self._record("text"), self._record("vectors")
@@ -118,9 +118,9 @@ class Table:
         self._codec = Codec(self.settings.storage, **vectors) if vectors else None
 
     @staticmethod
-    def open(place: Place, previous: "Table | None" = None) -> "Table | None":
+    def open(place: Backend, previous: "Table | None" = None) -> "Table | None":
         """LanceDB's caches go by version number, so they are kept only while history goes on."""
-        with place.guard("open"):
+        with place.translate_errors("open"):
             if (lance := place.open(fresh=previous is None)) is None:
                 return None
             table = Table(place, lance, previous)
@@ -138,7 +138,7 @@ class Table:
     @property
     def codec(self) -> Codec:
         if self._codec is None:
-            raise StorageError(f"The table {self.place} has no vectors yet.")
+            raise StorageError(f"The table {self.backend} has no vectors yet.")
         return self._codec
 
     @property
@@ -146,24 +146,24 @@ class Table:
         return ["vectors", "mean"] if self.codec.rotated else ["vectors"]
 
     def count(self) -> int:
-        with self.place.guard("read"):
+        with self.backend.translate_errors("read"):
             return int(self.lance.count_rows())
 
     def scan(self, columns: list[str], where: str | None = None) -> pa.Table:
-        with self.place.guard("read"):
+        with self.backend.translate_errors("read"):
             query = self.lance.search().select(columns)
             return (query.where(where) if where else query).to_arrow()
 
     def take(self, row_ids: Ints, columns: list[str]) -> pa.Table:
         """In no particular order."""
-        with self.place.guard("read"):
+        with self.backend.translate_errors("read"):
             return self.lance.take_row_ids(row_ids.tolist()).select(columns).to_arrow()
 
     def match(self, text: str, limit: int, row_ids: Ints | None) -> tuple[Ints, Floats]:
         """The row ids and BM25 scores of the best matches, among `row_ids` if they are given."""
         from lancedb.query import MatchQuery
 
-        with self.place.guard("search the text of"):
+        with self.backend.translate_errors("search the text of"):
             query = self.lance.search(MatchQuery(text, "text"), query_type="fts")
             if row_ids is not None:
                 query = query.where(one_of("_rowid", row_ids))

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from colplug.arrays import Array
 from colplug.encoding.encoder import Encoder
-from colplug.mirror.snapshot import Snapshot
-from colplug.parallel import cores, spread
-from colplug.storage.codec import Packed, even_parts
-from colplug.storage.pooling import pool
+from colplug.quantization.codec import Packed, even_parts
+from colplug.quantization.pooling import pool
+from colplug.snapshots.snapshot import Snapshot
 from colplug.storage.table import Table
-from colplug.writing.items import Item
+from colplug.utils.arrays import Array
+from colplug.utils.parallel import cores, spread
+from colplug.writing.batches import Item
 
 _CORE_CHARACTERS = 30_000  # Encoded at a time by each core, between updates of the progress bar.
 _GPU_CHARACTERS = 500_000
@@ -23,8 +23,8 @@ def stored_vectors(snapshot: Snapshot, items: list[Item]) -> dict[object, Packed
     slots = snapshot.find("digest", digests) if digests else {}
     if not slots:
         return {}
-    packed = snapshot.cache.vectors(snapshot, np.array(list(slots.values())))
-    return {digest: packed.pick(slice(i, i + 1)) for i, digest in enumerate(slots)}
+    packed = snapshot.vectors(np.array(list(slots.values())))
+    return {digest: packed.passage(i) for i, digest in enumerate(slots)}
 
 
 def pack_items(
@@ -48,9 +48,9 @@ def pack_items(
         size = _CORE_CHARACTERS * cores() if model.device == "cpu" else _GPU_CHARACTERS
         for part in even_parts(np.array([len(text) for text in texts.values()]), size):
             new = _pack(model.encode_documents([texts[digest] for digest in digests[part]]), table)
-            known |= {digest: new.pick(slice(i, i + 1)) for i, digest in enumerate(digests[part])}
+            known |= {digest: new.passage(i) for i, digest in enumerate(digests[part])}
             advance(len(new.starts))
-    others = (packed.pick(slice(i, i + 1)) for i in range(len(given)))
+    others = (packed.passage(i) for i in range(len(given)))
     parts = [
         known[row.digest]
         if vectors is None

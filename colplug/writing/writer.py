@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 from tqdm import tqdm
 
-from colplug.arrays import Ints, Mask
-from colplug.binding import Binding
+from colplug.encoding.resolver import SettingsResolver
 from colplug.errors import CollectionNotFoundError, ColplugError, IncompatibleTableError, ScopeError
 from colplug.filters.evaluate import matches
 from colplug.filters.tree import Filter
-from colplug.mirror.follower import Follower
-from colplug.mirror.snapshot import Snapshot
-from colplug.search.indexer import Indexer
+from colplug.quantization.codec import Codec, Packed, new_rotation
+from colplug.search.indexes import Indexes
 from colplug.settings import Settings
-from colplug.storage.codec import Codec, Packed, new_rotation
+from colplug.snapshots.snapshot import Snapshot
+from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.commits import Commits
 from colplug.storage.rows import Row
 from colplug.storage.table import Table, new_schema
-from colplug.writing.items import Batch, Item, batches_of
-from colplug.writing.upkeep import Upkeep
+from colplug.utils.arrays import Ints, Mask
+from colplug.writing.batches import Batch, Item, batches_of
+from colplug.writing.maintenance import Maintenance
 from colplug.writing.vectors import pack_items, stored_vectors
 
 logger = logging.getLogger(__name__)
@@ -33,28 +33,28 @@ _BAR_DELAY = 2.0  # Seconds of work before a progress bar appears.
 
 class Writer:
     def __init__(
-        self, follower: Follower, indexer: Indexer, binding: Binding, create: bool
+        self, tracker: SnapshotTracker, indexes: Indexes, resolver: SettingsResolver, create: bool
     ) -> None:
-        self._follower, self._indexer, self._binding = follower, indexer, binding
-        self._place, self._create = follower.place, create
-        self.upkeep = Upkeep(follower)
+        self._tracker, self._indexes, self._resolver = tracker, indexes, resolver
+        self._backend, self._create = tracker.backend, create
+        self.maintenance = Maintenance(tracker)
 
     def snapshot(self) -> Snapshot:
         """The newest version, of a table that is made first if it is missing and may be."""
         try:
-            return self._follower.current()
+            return self._tracker.current()
         except CollectionNotFoundError:
             if not self._create:
                 raise
-        with self._place.lock():
-            if Table.open(self._place) is None:
-                with self._place.guard("create"):
-                    self._place.create(new_schema(self._binding.new_settings()))
-        return self._follower.current()
+        with self._backend.lock():
+            if Table.open(self._backend) is None:
+                with self._backend.translate_errors("create"):
+                    self._backend.create(new_schema(self._resolver.new_settings()))
+        return self._tracker.current()
 
     def settings(self) -> Settings:
         """Those under which the next write is stored."""
-        return self._binding.settled(self.snapshot().table.settings)
+        return self._resolver.effective_settings(self.snapshot().table.settings)
 
     def write(
         self,
@@ -76,8 +76,8 @@ class Writer:
         return ids
 
     def delete(self, choose: Callable[[Snapshot], Mask]) -> int:
-        with self._place.lock():
-            snapshot, mask = self._follower.read(lambda snapshot: (snapshot, choose(snapshot)))
+        with self._backend.lock():
+            snapshot, mask = self._tracker.read(lambda snapshot: (snapshot, choose(snapshot)))
             count = self._delete(snapshot, snapshot.stamps[mask])
         self._finish(count)
         return count
@@ -90,10 +90,10 @@ class Writer:
         def plan(snapshot: Snapshot) -> tuple[Snapshot, list[Row], Packed | None]:
             slots, rows = change(snapshot)
             check_scope(snapshot, rows, scope)
-            return snapshot, rows, snapshot.cache.vectors(snapshot, slots) if rows else None
+            return snapshot, rows, snapshot.vectors(slots) if rows else None
 
-        with self._place.lock():
-            snapshot, rows, packed = self._follower.read(plan)
+        with self._backend.lock():
+            snapshot, rows, packed = self._tracker.read(plan)
             if packed is not None:
                 self._upsert(snapshot, rows, packed.compact())
         self._finish(len(rows))
@@ -104,17 +104,17 @@ class Writer:
         self._prepare(self.snapshot().table, codec.dimension, codec.signs, source.settings.revision)
 
     def optimize(self) -> None:
-        with self._place.lock():
-            self.upkeep.optimize()
-        self._follower.read(lambda snapshot: self._indexer.after_write(snapshot, thorough=True))
+        with self._backend.lock():
+            self.maintenance.optimize()
+        self._tracker.read(lambda snapshot: self._indexes.after_write(snapshot, thorough=True))
 
     def drop(self) -> None:
-        with self._place.lock():
-            self.upkeep.reset()
-            self._follower.current()  # Only a table of ours is ever removed.
-            with self._place.guard("drop"):
-                self._place.drop()
-        self._follower.forget()
+        with self._backend.lock():
+            self.maintenance.reset()
+            self._tracker.current()  # Only a table of ours is ever removed.
+            with self._backend.translate_errors("drop"):
+                self._backend.drop()
+        self._tracker.forget()
 
     def _write(self, batch: Batch, scope: Filter | None, advance: Callable[[int], object]) -> None:
         """Encode without the lock. If the table is made anew meanwhile, start again."""
@@ -132,12 +132,12 @@ class Writer:
             return snapshot, snapshot.stamps[old]
 
         if rows:
-            known = self._follower.read(reusable)
+            known = self._tracker.read(reusable)
             packed = pack_items(
-                batch.items, known, table, lambda: self._binding.encoder(table.settings), advance
+                batch.items, known, table, lambda: self._resolver.encoder(table.settings), advance
             )
-        with self._place.lock():
-            snapshot, remove = self._follower.read(plan)
+        with self._backend.lock():
+            snapshot, remove = self._tracker.read(plan)
             if same := _same(snapshot.table, table):
                 if packed is None:
                     self._delete(snapshot, remove)
@@ -154,7 +154,7 @@ class Writer:
             table = self.snapshot().table
             settings = table.settings
             if texts and settings.revision is None:
-                encoder = self._binding.encoder(settings)
+                encoder = self._resolver.encoder(settings)
                 dimension, revision = encoder.dimension, encoder.revision
             elif given and settings.dimension is None:
                 dimension, revision = min(given), None
@@ -172,40 +172,40 @@ class Writer:
         self, seen: Table, dimension: int, rotation: list[str], revision: str | None
     ) -> None:
         """Record these, unless another writer has recorded anything since `seen`."""
-        with self._place.lock():
-            if (settings := self._follower.current().table.settings) != seen.settings:
+        with self._backend.lock():
+            if (settings := self._tracker.current().table.settings) != seen.settings:
                 return
             # The model comes first and its revision last, so that no crash between the commits
             # leaves vector columns under another's model, or a revision without those columns.
-            if (settings := self._binding.settled(settings)) != seen.settings:
-                Commits(self._place).record(settings)
+            if (settings := self._resolver.effective_settings(settings)) != seen.settings:
+                Commits(self._backend).record(settings)
             if settings.dimension is None:
-                Commits(self._place).prepare(Codec(settings.storage, dimension, rotation))
+                Commits(self._backend).prepare(Codec(settings.storage, dimension, rotation))
             if settings.revision is None and revision is not None:
-                Commits(self._place).record(settings.model_copy(update={"revision": revision}))
+                Commits(self._backend).record(settings.model_copy(update={"revision": revision}))
 
     def _upsert(
         self, snapshot: Snapshot, rows: list[Row], packed: Packed, remove: Ints = _NONE
     ) -> None:
-        ids, commits = [row.id for row in rows], Commits(self._place)
-        certain = self._place.sole_writer and commits.version == snapshot.table.version
+        ids, commits = [row.id for row in rows], Commits(self._backend)
+        certain = self._backend.sole_writer and commits.version == snapshot.table.version
         new = certain and not snapshot.having("id", ids).any()
         commits.upsert(rows, packed, snapshot.last_stamp, remove, new=new)
-        self.upkeep.after_commit(commits, snapshot.table.version, len(rows))
+        self.maintenance.after_commit(commits, snapshot.table.version, len(rows))
 
     def _delete(self, snapshot: Snapshot, stamps: Ints) -> int:
         if len(stamps):
-            commits = Commits(self._place)
+            commits = Commits(self._backend)
             commits.delete(None if len(stamps) == snapshot.count else stamps)
-            self.upkeep.after_commit(commits, snapshot.table.version, len(stamps))
+            self.maintenance.after_commit(commits, snapshot.table.version, len(stamps))
         return len(stamps)
 
     def _finish(self, changed: int, *, index: bool = True) -> None:
         """The write is durable by now, so a failure here must not look like its failure."""
         try:
             if changed and index:
-                self.upkeep.after_write(self._follower.current().count)
-                self._follower.read(self._indexer.after_write)
+                self.maintenance.after_write(self._tracker.current().count)
+                self._tracker.read(self._indexes.after_write)
         except ColplugError as error:
             logger.warning("The write is safe, but indexing it failed. %s", error)
 

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.embeddings import Embeddings
 
 from colplug import Collection, Encoder
-from colplug.opening import open_collection
+from colplug.adapters import open_collection
 from langchain_colplug.convert import to_tree
 
 logger = logging.getLogger(__name__)

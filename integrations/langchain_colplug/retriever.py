@@ -14,7 +14,7 @@ from langchain_core.vectorstores import VectorStoreRetriever
 from pydantic import ConfigDict, Field
 
 from langchain_colplug import arguments
-from langchain_colplug.standard import Embedding, Metadatas
+from langchain_colplug.base import Embedding, Metadatas
 from langchain_colplug.vectorstore import ColplugVectorStore
 
 _Configs = RunnableConfig | list[RunnableConfig] | None

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from colplug import limits
 from colplug.collection import Uri
-from colplug.storage.place import IN_MEMORY
-from colplug.writing.items import passages_of
+from colplug.storage.backends.locate import IN_MEMORY
+from colplug.writing.batches import passages_of
 from langchain_colplug import arguments
+from langchain_colplug.base import Embedding, Ids, Metadatas, Scored, StandardStore
 from langchain_colplug.convert import DocumentFilter, to_tree
-from langchain_colplug.standard import Embedding, Ids, Metadatas, Scored, StandardStore
 
 if TYPE_CHECKING:
     from langchain_colplug.retriever import ColplugRetriever

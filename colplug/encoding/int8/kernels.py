@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colplug.arrays import Array, Bytes, Floats, Ints
 from colplug.simd.jit import helper, inline, kernel
 from colplug.simd.tiles import int8_tile, matmul, quantize_row
 from colplug.simd.vector import (
@@ -25,6 +24,7 @@ from colplug.simd.vector import (
     store,
     total,
 )
+from colplug.utils.arrays import Array, Bytes, Floats, Ints
 
 BLOCK = 96  # Tokens that pass through a linear layer together: their bytes stay in the L2 cache.
 QUERIES = 16  # Tokens that attend together.

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from colplug.arrays import Array, TokenVectors, aligned, aligned_zeros, offsets_of
 from colplug.encoding.int8.kernels import BLOCK, QUERIES, Linear, Weights, Workspace, forward
 from colplug.encoding.windows import Window
-from colplug.parallel import cores, spread
 from colplug.simd.tiles import GROUP, multiply, round_up
+from colplug.utils.arrays import Array, TokenVectors, aligned, aligned_zeros, offsets_of
+from colplug.utils.parallel import cores, spread
 
 LINEAR_MAPS = ("qkv", "mix", "up", "down")
 _JOB_TOKENS = 384

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from colplug.arrays import Array, Floats
 from colplug.encoding.int8.kernels import Linear
 from colplug.encoding.int8.network import LINEAR_MAPS
 from colplug.encoding.torch_network import TorchNetwork
 from colplug.encoding.windows import Window
 from colplug.simd.tiles import float_panels, int8_panels
+from colplug.utils.arrays import Array, Floats
 
 _EVERYWHERE = 1 << 30
 

@@ -8,7 +8,7 @@ from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
 from pydantic import Field, PrivateAttr
 
 from colplug import Reranker
-from colplug.binding import Model
+from colplug.encoding.resolver import Model
 
 _OLD_SCORE = "retrieval_score"
 

@@ -17,9 +17,9 @@ from llama_index.vector_stores.colplug.nodes import to_node
 from llama_index.vector_stores.colplug.query import plan
 
 from colplug import Collection, limits
-from colplug.binding import Model
+from colplug.adapters import open_collection
 from colplug.collection import Uri
-from colplug.opening import open_collection
+from colplug.encoding.resolver import Model
 from colplug.passages import Highlight
 
 _OPENING = {"self", "uri", "name", "collection", "model", "storage_options", "cache_bytes"}

@@ -20,12 +20,11 @@ from llama_index.vector_stores.colplug.query import plan
 from pydantic import Field, PrivateAttr
 
 from colplug import Collection, limits
-from colplug.binding import Model
+from colplug.adapters import open_collection, over_stored
 from colplug.collection import Uri
-from colplug.editing import over_stored
+from colplug.encoding.resolver import Model
 from colplug.errors import CollectionNotFoundError, ScopeError
 from colplug.filters import all_of
-from colplug.opening import open_collection
 from colplug.settings import Storage
 
 NAMESPACE = "colplug"

@@ -1,0 +1,1 @@
+"""Why a passage matched, and how that is shown."""

@@ -1,0 +1,1 @@
+"""Candidate generation: centroids of the token vectors, and inverted lists over them."""

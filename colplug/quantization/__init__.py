@@ -1,0 +1,1 @@
+"""The residual codec, token pooling, and MaxSim straight from the stored codes."""

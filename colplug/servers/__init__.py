@@ -1,0 +1,1 @@
+"""Servers that offer a collection to other programs."""

@@ -1,0 +1,1 @@
+"""Where a table lives: in memory, in a local folder or in S3."""

@@ -1,0 +1,142 @@
+"""A table in an S3 bucket: locked with a lease, and durable as soon as the store answers."""
+
+import contextlib
+import logging
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+from colplug.errors import StorageError
+from colplug.storage.backends.base import DERIVED, Backend
+from colplug.storage.backends.lease import Lease, honours_conditions
+from colplug.storage.backends.s3_options import complete_options, open_store, split_address
+from colplug.storage.table import Table
+
+logger = logging.getLogger(__name__)
+
+_PART_BYTES = 16 << 20  # Fetched by one request, so that a large index never meets a timeout.
+_SPOOL_BYTES = 128 << 20  # A larger derived file passes through the disk.
+
+
+class S3Backend(Backend):
+    sole_writer = False  # A writer that lost its lease may still be uploading.
+
+    def __init__(self, uri: str, name: str, options: Mapping[str, str] | None) -> None:
+        bucket, prefix = split_address(uri)
+        super().__init__(f"s3://{bucket}/{prefix}".rstrip("/"), name, complete_options(options))
+        self._folder = f"{name}.lance"
+        self._derived = f"{self._folder}/{DERIVED}"
+        self._threads, self._holder = threading.Lock(), 0
+        self._probed = False
+        with self.translate_errors("use the storage_options of"):
+            self._store = open_store(bucket, prefix, self._options)
+        self._lease = Lease(self._store, f".{name}.lock")  # Outside the table, to outlast a drop.
+
+    def open(self, *, fresh: bool = False) -> Any:
+        try:
+            return super().open(fresh=fresh)
+        except Exception:
+            if (
+                self.version_token() is None
+            ):  # Only the leavings of a drop or a create that was cut short.
+                return None
+            raise
+
+    def drop(self) -> None:
+        """The newest manifest goes between the others and the data: the table is whole or gone."""
+        manifests = sorted(self._sizes(f"{self._folder}/_versions"))
+        for paths in (manifests[1:], manifests[:1], list(self._sizes(self._folder))):
+            if paths:
+                self._store.delete(paths)
+
+    def version_token(self) -> object:
+        """One request: manifests are named so that the newest is listed first."""
+        with self.translate_errors("reach"):
+            for (first,) in self._store.list(f"{self._folder}/_versions", chunk_size=1):
+                return (first["path"], first["e_tag"]) if ".manifest" in first["path"] else None
+        return None
+
+    @contextlib.contextmanager
+    def translate_errors(self, doing: str) -> Iterator[None]:
+        """Every step of a write passes through here, so none starts once the lease is lost."""
+        with super().translate_errors(doing):
+            if self._holder == threading.get_ident() and not self._lease.is_held():
+                raise StorageError(
+                    f"Could not {doing} {self}: this writer stalled, and another has taken over "
+                    "its lock. Try again."
+                )
+            yield
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        with self._threads, contextlib.ExitStack() as stack:
+            with self.translate_errors("write to"):
+                self._probe()
+                stack.enter_context(self._lease.held(self._fence))
+            self._holder = threading.get_ident()
+            try:
+                yield
+            finally:
+                self._holder = 0
+
+    def _probe(self) -> None:
+        self._probed = self._probed or honours_conditions(self._store, f".{self.name}.probe")
+        if not self._probed:
+            raise StorageError(
+                f"Could not write to {self}: this store does not honour conditional writes "
+                "(If-None-Match and If-Match), so writers would overwrite each other's commits. "
+                "It can still be read."
+            )
+
+    def _fence(self) -> None:
+        """Make a commit that the last holder has under way fail, should it be alive after all.
+
+        LanceDB replays a commit over most that came between, but never over a restore. Restoring
+        the newest version changes nothing else.
+        """
+        logger.warning("Taking over the lock of %s from a writer that has stopped.", self)
+        if (table := Table.open(self)) is None:
+            return
+        lance, newest = table.lance, table.version
+        lance.restore(newest)
+        if lance.version > newest + 1:  # That commit got in first, so it stays.
+            lance.restore(lance.version - 1)
+
+    def sync(self, version: int) -> None:
+        """The store has already made it durable."""
+
+    def entries(self) -> list[str]:
+        listed = self._store.list_with_delimiter()
+        return [*listed["common_prefixes"], *(found["path"] for found in listed["objects"])]
+
+    def table_bytes(self) -> int:
+        sizes = self._sizes(self._folder)
+        return sum(size for path, size in sizes.items() if not path.startswith(self._derived))
+
+    def files(self) -> dict[str, int]:
+        return {path.rpartition("/")[2]: size for path, size in self._sizes(self._derived).items()}
+
+    def _sizes(self, folder: str) -> dict[str, int]:
+        return {found["path"]: found["size"] for found in self._store.list(folder).collect()}
+
+    def read_file(self, name: str) -> IO[bytes]:
+        path = f"{self._derived}/{name}"
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES))
+            for start in range(0, self._store.head(path)["size"], _PART_BYTES):
+                file.write(self._store.get_range(path, start=start, length=_PART_BYTES))
+            file.seek(0)
+            stack.pop_all()
+        return file
+
+    @contextlib.contextmanager
+    def write_file(self, name: str) -> Iterator[IO[bytes]]:
+        with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as file:
+            yield file
+            file.seek(0)
+            self._store.put(f"{self._derived}/{name}", file)
+
+    def delete_file(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._store.delete(f"{self._derived}/{name}")

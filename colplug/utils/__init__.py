@@ -1,0 +1,1 @@
+"""Arrays, threads and cache files: what every layer uses."""
