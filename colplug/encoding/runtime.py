@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import filelock
-import llvmlite.resolver
+import llvmlite.binding
 import numba
 import numpy as np
 
