@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 FORMAT = 1
-Storage = Literal["int4", "int2", "float16"]
+Storage = Literal["int4", "int2", "int1", "float16"]
 
 
 class Settings(BaseModel):
