@@ -10,13 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from colplug import maxsim
-from colplug.index import candidates
 from colplug.index.kmeans import QuantizedRows, train
-from colplug.index.postings import Postings
 from colplug.quantization import maxsim as kernels
 from colplug.quantization.codec import Codec, new_rotation
 from colplug.quantization.pooling import pool
-from colplug.scoring import estimate
 from colplug.utils.arrays import offsets_of
 from tests.vectors import unit
 
@@ -48,6 +45,12 @@ def test_scores_are_maxsim_on_the_stored_vectors(storage, dimension, tokens, len
     stored = np.split(codec.unpack(packed), offsets_of(lengths)[1:-1])
     expected = [maxsim(query.vectors[:tokens], v) / tokens if len(v) else -np.inf for v in stored]
     assert kernels.score(query, packed, codec) == pytest.approx(expected, abs=scale * 1e-4)
+    best = [(v @ query.vectors[:tokens].T).max(0, initial=-np.inf) for v in stored]
+    found = kernels.best_per_token(query, packed, codec)
+    assert found == pytest.approx(np.array(best), abs=scale * 1e-4)
+    some = np.zeros(len(lengths), np.float32)
+    kernels.score_range(kernels.operands(query, packed, codec), 1, len(lengths), some)
+    assert some == pytest.approx([0, *expected[1:]], abs=scale * 1e-4)
 
 
 @pytest.mark.parametrize(("storage", "error"), [("float16", 0.001), ("int4", 0.11), ("int2", 0.4)])
@@ -71,58 +74,14 @@ def test_the_integer_products_never_overflow(spike):
     assert score == pytest.approx([1], abs=0.03)
 
 
-@pytest.mark.parametrize("tokens", [3, 32, 75])
-@pytest.mark.parametrize(("inverted", "cores"), [(False, 1), (True, 1), (True, 3)])
-def test_candidates_are_the_best_estimates(tokens, inverted, cores, monkeypatch):
-    monkeypatch.setattr(candidates, "cores", lambda: cores)
-    monkeypatch.setattr(candidates, "_PART_SLOTS", 100)
-    rng, codec = np.random.default_rng(tokens), codec_for("float16", 64)
-    centroids, means = (QuantizedRows.of(0.7 * unit(rng.normal(size=(n, 64)))) for n in (512, 400))
-    lists = [rng.choice(512, rng.integers(20, 60), replace=False) for _ in range(400)]
-    entries, offsets = np.concatenate(lists).astype(np.uint16), offsets_of(list(map(len, lists)))
-    query, mask = kernels.prepare(unit(rng.normal(size=(tokens, 64))), codec), rng.random(400) < 0.8
-    postings = Postings.none(512).extended(entries, offsets[:351]) if inverted else None
-    slots, guesses = candidates.candidates(
-        query, (*centroids, 0.71), (entries, offsets, *means), postings, mask, 50, 1.0
-    )
-    pairs = zip(means.vectors(), map(centroids.vectors, lists), strict=True)
-    expected = np.array([estimate(query.vectors[:tokens], *pair) / tokens for pair in pairs])
-    assert guesses == pytest.approx(expected[slots], abs=0.003)
-    assert len(set(slots)) == 50
-    assert mask[slots].all()
-    assert set(np.argsort(-np.where(mask, expected, -9))[:30]) <= set(slots)
-
-
-def test_passages_that_get_no_vote_are_scanned_if_too_few_do():
-    rng, codec = np.random.default_rng(0), codec_for("float16", 64)
-    vector = unit(rng.normal(size=(1, 64)))
-    likeness = np.repeat([1, 0.2, 0.1], [1, 1, 30])[:, None]
-    centroids, means = (
-        QuantizedRows.of((likeness * vector).astype(np.float32)),
-        np.zeros((6_000, 64)),
-    )
-    entries = np.repeat([0, 1, 2], [5_900, 50, 50]).astype(np.uint16)
-    offsets, postings = np.arange(6_001), Postings.none(32)
-    slots, _ = candidates.candidates(
-        kernels.prepare(vector, codec),
-        (*centroids, 1.0),
-        (entries, offsets, *QuantizedRows.of(means.astype(np.float32))),
-        postings.extended(entries, offsets[:5_951]),
-        entries > 0,
-        20,
-        1.0,
-    )
-    assert entries[slots].tolist() == [1] * 20
-
-
 def test_clustering_finds_planted_clusters():
     rng = np.random.default_rng(0)
     centres = unit(rng.normal(size=(40, 64)))
     vectors = (centres.repeat(100, 0) + rng.normal(0, 0.02, (4_000, 64))).astype(np.float32)
-    tree, reach = train(points := QuantizedRows.of(vectors), 400)
+    tree, cluster_rms = train(points := QuantizedRows.of(vectors), 400)
     nearest = tree.centroids.vectors(tree.assign(points))
     assert np.linalg.norm(nearest - vectors, axis=1).mean() < 0.2
-    assert reach == pytest.approx(1, abs=0.1)
+    assert cluster_rms == pytest.approx(1, abs=0.1)
 
 
 def test_pooling_merges_the_most_similar_tokens():

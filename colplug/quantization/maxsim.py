@@ -23,6 +23,7 @@ from colplug.utils.arrays import Array, Bytes, Floats, Ints, TokenVectors
 
 CHUNK = 32  # Tokens that are unpacked at a time.
 _LOWEST = np.float32(-3e38)
+_NOT_KEPT = np.empty((0, 0), np.float32)
 _LOGISTIC = 0.65  # 0.55 would match a normal distribution, but large errors are commoner.
 
 
@@ -82,8 +83,20 @@ def _prepare(rotated: Floats, rounded: bool) -> tuple[Floats, Floats, Array, Flo
 def score(query: Query, packed: Packed, codec: Codec) -> Floats:
     """Each passage's MaxSim divided by the number of query vectors; -inf if it has no vectors."""
     scores = np.empty(len(packed.starts), np.float32)
-    _score(_operands(query, packed, codec), 0, len(scores), scores)
+    _match_range(operands(query, packed, codec), 0, len(scores), scores, _NOT_KEPT)
     return scores
+
+
+def best_per_token(query: Query, packed: Packed, codec: Codec) -> Floats:
+    """Each query token's best similarity in each passage: (passages, query.tokens).
+
+    A row's mean is the passage's `score`. A passage with no vectors has -inf throughout.
+    """
+    scores = np.empty(len(packed.starts), np.float32)
+    best = np.empty((len(scores), len(query.steps)), np.float32)
+    _match_range(operands(query, packed, codec), 0, len(scores), scores, best)
+    best[packed.lengths == 0] = -np.inf
+    return best[:, : query.tokens]
 
 
 def score_until_sure(
@@ -100,14 +113,14 @@ def score_until_sure(
     `packed` holds some of the candidates from `done` on. Returns how many candidates are now
     scored, and how many should be: more than that only if `packed` ran out.
     """
-    operands = _operands(query, packed, codec)
-    return _score_until_sure(operands, len(packed.starts), guesses, scores, done, *goal)
+    given = operands(query, packed, codec)
+    return _score_until_sure(given, len(packed.starts), guesses, scores, done, *goal)
 
 
-_Operands = tuple[int, Floats, Array, Floats, Bytes, Ints, Ints, Array, int, Bytes]
+Operands = tuple[int, Floats, Array, Floats, Bytes, Ints, Ints, Array, int, Bytes]
 
 
-def _operands(query: Query, packed: Packed, codec: Codec) -> _Operands:
+def operands(query: Query, packed: Packed, codec: Codec) -> Operands:
     """A plain tuple, which Numba takes far more quickly than a named one."""
     stored = *packed[:3], packed.means.view(np.uint16), codec.bits, codec.levels
     return query.tokens, query.lanes, query.panels, query.steps, *stored
@@ -115,7 +128,7 @@ def _operands(query: Query, packed: Packed, codec: Codec) -> _Operands:
 
 @kernel
 def _score_until_sure(
-    operands: _Operands,
+    operands: Operands,
     available: int,
     guesses: Floats,
     scores: Floats,
@@ -128,7 +141,7 @@ def _score_until_sure(
     while done < min(wanted, first + available):
         # In small steps: each may raise the score to beat, and so lower what is wanted.
         stop = min(wanted, first + available, max(least, done + 8 + done // 3))
-        _score(operands, done - first, stop - first, scores[first:])
+        score_range(operands, done - first, stop - first, scores[first:])
         done = stop
         allowed = misses * min(max(done / max(least, 5 * k), 1), 3)  # This bounds a hard query.
         wanted = least if done < least else _wanted(guesses, scores[:done], k, allowed)
@@ -163,7 +176,13 @@ def _wanted(guesses: Floats, scores: Floats, k: int, misses: float) -> int:
 
 
 @kernel
-def _score(operands: _Operands, first: int, stop: int, scores: Floats) -> None:
+def score_range(operands: Operands, first: int, stop: int, scores: Floats) -> None:
+    """Write the `score` of passages `first` up to `stop` into `scores[first:stop]`."""
+    _match_range(operands, first, stop, scores, scores[:0].reshape(0, 0))
+
+
+@kernel
+def _match_range(operands: Operands, first: int, stop: int, scores: Floats, kept: Floats) -> None:
     tokens, lanes, panels, steps, codes, starts, lengths, means, bits, levels = operands
     width, row_bytes, size = lanes.shape[1], codes.shape[1], means.shape[1]
     floats = np.zeros(CHUNK * (16 + width) + width + len(steps), np.float32)
@@ -196,10 +215,13 @@ def _score(operands: _Operands, first: int, stop: int, scores: Floats) -> None:
         sums = splat(np.float32(0), 16)
         for b in range(blocks):
             peak = load(best, 16 * b, 16)
-            sums += peak if bits == 16 else peak * load(steps, 16 * b, 16)
+            peak = peak if bits == 16 else peak * load(steps, 16 * b, 16)
             for i in range(0, size, 2):
                 line = at(lanes, 16 * (b * width + i))
-                sums += load(line, 0, 16) * mean[i] + load(line, 16, 16) * mean[i + 1]
+                peak += load(line, 0, 16) * mean[i] + load(line, 16, 16) * mean[i + 1]
+            sums += peak
+            if len(kept):
+                store(kept, p * kept.shape[1] + 16 * b, peak)
         scores[p] = total(sums) / tokens if lengths[p] else -np.inf
     keep(floats)
 
