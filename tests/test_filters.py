@@ -12,8 +12,8 @@ import pytest
 
 from colplug import Collection, Passage, limits
 from colplug.errors import FilterError
-from colplug.filters import And, Condition, Not, compare, parse_filter, with_spellings
-from colplug.filters.parse import OPERATORS
+from colplug.filters import And, Condition, Not, compare, parse_filter, parse_model_filter
+from colplug.filters.operators import OPERATORS
 
 KEYS = ["a", "b", "a.b", 'it\'s "q"', "", "é😀", "x') OR 1=1 --"]
 NUMBERS = [0, 1, -1, 2, 1.0, 2.5, -0.0, True, False, 2**53, 2**53 + 1, 10**30, 1e30, Decimal("2.5")]
@@ -254,7 +254,7 @@ def small():
         ({"$text": {"$isubstring": "SOME"}}, "w"),
         (compare("$or", "$eq", "odd"), "x"),
         (compare("$colplug", "$contains", "int"), "y"),
-        (with_spellings(parse_filter({"day": "2024-03-01"})), "xy"),
+        (parse_model_filter({"day": "2024-03-01"}), "xy"),
     ],
     ids=lambda value: ascii(value)[:40] if isinstance(value, str) else "",
 )
@@ -315,7 +315,7 @@ def nested(depth):
 
 def test_filters_at_the_limits_work(small):
     many, pairs = limits.FILTER_CONDITIONS, limits.FILTER_CONDITIONS // 2
-    assert found(small, with_spellings(parse_filter(nested(limits.FILTER_DEPTH)))) == {"x"}
+    assert found(small, parse_model_filter(nested(limits.FILTER_DEPTH))) == {"x", "z"}
     assert found(small.scoped(nested(limits.FILTER_DEPTH)), None) == {"x"}
     assert found(small, {"$or": [{"n": i + 2} for i in range(many)]}) == {"y"}
     assert found(small, {"$or": [{"$and": [{"n": i}, {"c": 1}]} for i in range(pairs)]}) == {"x"}

@@ -1,9 +1,18 @@
 """Filters: one tree, parsed from each framework's dialect and evaluated in memory."""
 
-from colplug.filters.parse import FilterLike, compare, parse_filter, with_spellings
-from colplug.filters.tree import And, Condition, Filter, Not, Or, Predicate, all_of
+from colplug.filters.keys import HIDDEN_KEYS, visible_metadata
+from colplug.filters.operators import compare
+from colplug.filters.parse import (
+    FilterLike,
+    parse_filter,
+    parse_json_filter,
+    parse_model_filter,
+    with_spellings,
+)
+from colplug.filters.tree import And, Condition, Filter, Not, Or, Predicate, all_of, metadata_keys
 
 __all__ = [
+    "HIDDEN_KEYS",
     "And",
     "Condition",
     "Filter",
@@ -13,6 +22,10 @@ __all__ = [
     "Predicate",
     "all_of",
     "compare",
+    "metadata_keys",
     "parse_filter",
+    "parse_json_filter",
+    "parse_model_filter",
+    "visible_metadata",
     "with_spellings",
 ]

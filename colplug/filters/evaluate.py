@@ -1,33 +1,48 @@
-"""A filter tree to a mask over rows."""
+"""Turns a filter tree into a mask over rows."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from colplug.filters.column import MISSING, Column
-from colplug.filters.tree import And, Condition, Field, Filter, Not, Predicate
-from colplug.storage import metadata
+from colplug.errors import FilterError
+from colplug.filters import keys
+from colplug.filters.column import Column
+from colplug.filters.keys import MISSING, Key
+from colplug.filters.tree import And, Condition, Filter, Leaf, Not, Predicate, Suspicion
 from colplug.storage.rows import Row
 from colplug.utils.arrays import Ints, Mask
 
 
 class Rows(Protocol):
-    def column(self, field: Field, key: str) -> Column: ...
+    """What a filter is evaluated on."""
 
-    def batches(self, slots: Ints) -> Iterator[list[Row]]: ...
+    def column(self, field: str, key: Key) -> Column:
+        """The `values_of` every row."""
+
+    def batches(self, slots: Ints) -> Iterator[list[Row]]:
+        """These rows, whole and in order."""
+
+
+def values_of(stored: Sequence[str | None], field: str, key: Key) -> list[Any]:
+    """What conditions test, given the table's column `field`.
+
+    Only "metadata" uses `key`. Of "extras", filters read just the list of hidden keys.
+    """
+    if field == "extras":
+        return [keys.lookup(saved or "{}", keys.HIDDEN_KEYS) for saved in stored]
+    if field == "metadata":
+        return [keys.lookup(saved or "{}", key) for saved in stored]
+    return [MISSING if text is None else text for text in stored]
 
 
 def evaluate(tree: Filter, rows: Rows, among: Mask) -> Mask:
     """Which rows of `among` match. A function never sees any other row."""
     if isinstance(tree, Not):
         return among & ~evaluate(tree.part, rows, among)
-    if isinstance(tree, Condition) and tree.field != "text":
-        return among & rows.column(tree.field, tree.key).select(tree, len(among))
-    if isinstance(tree, Condition | Predicate):
-        slots, mask = np.flatnonzero(among), np.zeros_like(among)
-        mask[slots] = [found for batch in rows.batches(slots) for found in _test(tree, batch)]
-        return mask
+    if isinstance(tree, Leaf):
+        return _evaluate_leaf(tree, rows, among)
     if isinstance(tree, And):
         for part in tree.parts:
             among = evaluate(part, rows, among)
@@ -38,30 +53,81 @@ def evaluate(tree: Filter, rows: Rows, among: Mask) -> Mask:
     return mask
 
 
-def _test(leaf: Condition | Predicate, batch: list[Row]) -> list[bool]:
+def matches(tree: Filter, rows: list[Row]) -> Mask:
+    """Which of some rows, not yet stored, match."""
+    return evaluate(tree, _RowList(rows), np.ones(len(rows), bool))
+
+
+def _evaluate_leaf(leaf: Leaf, rows: Rows, among: Mask) -> Mask:
+    if isinstance(leaf, Predicate) or leaf.field == "text":  # Text is too large for a column.
+        slots = np.flatnonzero(among)
+        mask = np.zeros_like(among)
+        mask[slots] = [found for batch in rows.batches(slots) for found in _test_each(leaf, batch)]
+        return mask
+    if leaf.field != "metadata":
+        return among & rows.column(leaf.field, "").select(leaf, len(among))
+    if leaf.suspicion is not None:
+        _check_suspicion(leaf, leaf.suspicion, rows, among)
+    return among & _select(leaf, rows, len(among))
+
+
+def _test_each(leaf: Leaf, batch: list[Row]) -> list[bool]:
     if isinstance(leaf, Predicate):
         return [bool(leaf.test(row.passage())) for row in batch]
-    found: list[bool] = _Listed(batch).column("text", "").select(leaf, len(batch)).tolist()
+    found: list[bool] = _RowList(batch).column("text", "").select(leaf, len(batch)).tolist()
     return found
 
 
-def values_of(stored: Sequence[str | None], field: str, key: str) -> list[Any]:
-    """What a condition tests, given the table's column `field`."""
-    if field == "metadata":
-        return [metadata.load_key(text or "{}", key, MISSING) for text in stored]
-    return [MISSING if text is None else text for text in stored]
+def _select(condition: Condition, rows: Rows, size: int) -> Mask:
+    """Which rows meet a condition on metadata, whichever way each of them holds its key."""
+    if "." not in condition.key and not condition.hide_keys:
+        return rows.column("metadata", condition.key).select(condition, size)
+    absent_matches = condition.operator == "in" and any(v is None for v in condition.value)
+    mask = np.full(size, absent_matches)
+    for key in (keys.without_prefix(condition.key), condition.key):  # The later overrides.
+        if key is not None:
+            present, matching = _select_key(condition, key, rows, size)
+            mask = (matching & present) | (mask & ~present)
+    return mask
 
 
-def matches(tree: Filter, rows: list[Row]) -> Mask:
-    """Which of some rows, not yet stored, match."""
-    return evaluate(tree, _Listed(rows), np.ones(len(rows), bool))
+def _select_key(condition: Condition, key: str, rows: Rows, size: int) -> tuple[Mask, Mask]:
+    """Which rows have `key`, literally or as a path, and which of those meet the condition."""
+    present = np.zeros(size, bool)
+    matching = np.zeros(size, bool)
+    for reading in keys.readings(key):
+        column = rows.column("metadata", reading)
+        has = column.present(size)
+        if condition.hide_keys:
+            hides = Condition("", "any", (keys.top_level(reading),))
+            has &= ~rows.column("extras", "").select(hides, size)
+        passes = column.select(condition, size)
+        conflict = has & present
+        if condition.on_conflict == "both":
+            matching &= ~conflict | passes
+        elif condition.on_conflict == "either":
+            matching |= conflict & passes
+        matching |= has & ~present & passes
+        present |= has
+    return present, matching
 
 
-class _Listed:
+def _check_suspicion(condition: Condition, suspicion: Suspicion, rows: Rows, among: Mask) -> None:
+    def some_row_has(key: str) -> bool:
+        exists = dataclasses.replace(condition, key=key, operator="exists", value=None)
+        return bool((among & _select(exists, rows, len(among))).any())
+
+    if not some_row_has(condition.key) and some_row_has(suspicion.key):
+        raise FilterError(suspicion.message)
+
+
+class _RowList:
+    """`Rows` for a short list, whose columns are made each time."""
+
     def __init__(self, rows: list[Row]) -> None:
         self._rows = rows
 
-    def column(self, field: Field, key: str) -> Column:
+    def column(self, field: str, key: Key) -> Column:
         column = Column()
         column.extend(values_of([getattr(row, field) for row in self._rows], field, key))
         return column

@@ -1,256 +1,160 @@
-"""Reads the dict filters of FAISS, Chroma and PGVector, and checks every filter."""
+"""Reads and checks every filter. Dicts are in the dialect of FAISS, Chroma and PGVector."""
 
 import dataclasses
-import datetime
 from collections.abc import Callable, Mapping
-from typing import Any, get_args
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from colplug import limits
 from colplug.errors import FilterError
-from colplug.filters.column import (
-    ORDERINGS,
-    PLAIN,
-    STRING_TESTS,
-    is_ordered,
-    match_strings,
-    parse_time,
-)
+from colplug.filters.keys import visible_metadata
+from colplug.filters.operators import check_condition, compare
+from colplug.filters.size import TREE_LEVELS_PER_DICT, FilterSize
 from colplug.filters.tree import (
     And,
     Condition,
     Field,
     Filter,
+    Leaf,
     Not,
-    Operator,
     Or,
     Predicate,
     constant,
+    joined,
+    map_leaves,
     walk,
 )
-from colplug.storage import metadata
+from colplug.filters.values import LISTS
+from colplug.passages import Passage
 
 FilterLike = Filter | Mapping[str, Any] | Callable[[dict[str, Any]], object]
 """A tree, a dict, or a function of a passage's metadata."""
 
-_Make = Callable[[Operator, Any], Filter]
 _FIELDS: dict[str, Field] = {"$id": "id", "$source": "source", "$text": "text"}
-_NODES = 8  # Of the tree, that one condition as a user writes it is allowed to take.
-_LISTS = (list, tuple, set, frozenset, range, np.ndarray)
-
-
-def _items(value: Any) -> tuple[Any, ...]:
-    if not isinstance(value, _LISTS):
-        raise FilterError(f"expected a list, not {value!r:.60}")
-    if isinstance(value, np.ndarray):
-        return _items(value.tolist())
-    return tuple(value)
-
-
-def _count(value: Any) -> int:
-    """How many values this is or holds, at any depth. It stops soon after the limit."""
-    count, waiting = 0, [value]
-    while waiting and count <= limits.FILTER_VALUES:
-        if isinstance(some := waiting.pop(), np.ndarray):
-            count += some.size
-        elif isinstance(some, (*_LISTS, Mapping)):
-            items = some.values() if isinstance(some, Mapping) else some
-            count += len(items[: limits.FILTER_VALUES + 1] if isinstance(items, range) else items)
-            if count <= limits.FILTER_VALUES and not PLAIN.issuperset(map(type, items)):
-                waiting += items
-    return max(count, 1)
-
-
-def _as_stored(value: Any) -> Any:
-    """What a value would come back from a table as: an enum its value, an array a list.
-
-    One that cannot be stored is refused, since "not equal" to it would match everything.
-    """
-    if type(value) in PLAIN or (type(value) is tuple and PLAIN.issuperset(map(type, value))):
-        return value
-    try:
-        return metadata.load(metadata.dump({"value": value}, "such a value"))["value"]
-    except (TypeError, ValueError) as error:
-        raise FilterError(str(error).rstrip(".")) from None
-
-
-def _between(make: _Make, value: Any) -> Filter:
-    if len(bounds := _items(value)) != 2:
-        raise FilterError(f"expected [lowest, highest], not {value!r:.60}")
-    return And((make("gte", bounds[0]), make("lte", bounds[1])))
-
-
-def _when(wanted: Any, tree: Filter) -> Filter:
-    if not isinstance(wanted, int | np.bool_) or wanted not in (True, False):
-        raise FilterError(f"expected true or false, not {wanted!r:.60}")
-    return tree if wanted else Not(tree)
-
-
-def _direct(operator: Operator) -> Callable[[_Make, Any], Filter]:
-    return lambda make, value: make(operator, value)
-
-
-OPERATORS: dict[str, Callable[[_Make, Any], Filter]] = {
-    "$eq": lambda make, value: make("in", (value,)),
-    "$ne": lambda make, value: Not(make("in", (value,))),
-    "$neq": lambda make, value: Not(make("in", (value,))),
-    "$in": lambda make, value: make("in", _items(value)),
-    "$nin": lambda make, value: Not(make("in", _items(value))),
-    **{f"${name}": _direct(name) for name in (*ORDERINGS, *STRING_TESTS)},
-    "$between": _between,
-    "$contains": lambda make, value: make("any", (value,)),
-    "$not_contains": lambda make, value: Not(make("any", (value,))),
-    "$not_regex": lambda make, value: Not(make("regex", value)),
-    "$any": lambda make, value: make("any", _items(value)),
-    "$all": lambda make, value: And(
-        (Not(make("in", (None,))), *(make("any", (item,)) for item in _items(value)))
-    ),
-    "$exists": lambda make, value: _when(value, make("exists", None)),
-    "$empty": lambda make, value: _when(value, make("in", (None, "", []))),
+_GROUPS: dict[str, Callable[[tuple[Filter, ...]], Filter]] = {
+    "$and": And,
+    "$or": Or,
+    "$not": lambda parts: Not(Or(parts)),
 }
 
 
-def compare(key: str, operator: str, value: Any, field: Field = "metadata") -> Filter:
-    """The tree for one of `OPERATORS`. Here `key` is taken as it is, even if it starts with $."""
-    if operator not in OPERATORS:
-        raise FilterError(
-            f"Unknown filter operator {operator!r} on {key!r}. Use one of {', '.join(OPERATORS)}."
-        )
-    _check_values(_count(value))
-    try:
-        return OPERATORS[operator](
-            lambda op, given: Condition(key, op, _as_stored(given), field), value
-        )
-    except FilterError as error:
-        raise FilterError(f"{operator} on {key!r}: {error}.") from None
+def parse_filter(given: Any, *, expand: Callable[[Any], Any] | None = None) -> Filter | None:
+    """The checked tree for a `FilterLike`, or `None` for `None`.
 
-
-def parse_filter(given: FilterLike | None) -> Filter | None:
-    """The checked tree for any filter that a user can pass."""
-    if given is None:
-        return None
-    tree = _Parser().parse(given, 0)
-    values = 0
-    for count, (node, depth) in enumerate(walk(tree)):
-        check_size(count // _NODES, depth // 4)  # One level of a dict can take several, too.
-        if isinstance(node, Condition):
-            _check_condition(node)
-            values += len(node.value) if node.operator in ("in", "any") else 0
-            _check_values(values)
-        elif not isinstance(node, Filter):
-            raise FilterError(f"A filter tree holds only its own nodes, not {node!r:.60}.")
-    return tree
+    `expand` lets an adapter pass its framework's filters. It is called on each node, and rewrites
+    that one level as a `FilterLike`, or returns it unchanged.
+    """
+    return None if given is None else _Parser(expand).parse(given, 0)
 
 
 def parse_selective(filter: FilterLike, purpose: str) -> Filter:
-    """An empty filter is more likely a slip than a wish to reach everything."""
-    if (tree := parse_filter(filter)) is None or constant(tree):
+    """The tree for a "delete" or a "scope". An empty one is refused as a likely slip."""
+    tree = parse_filter(filter)
+    if tree is None or constant(tree):
         raise FilterError(
             f"This filter is empty, so as a {purpose} filter it would match everything."
         )
-    return tree
+    return map_leaves(tree, _for_scope) if purpose == "scope" else tree
 
 
-def with_spellings(tree: Filter | None) -> Filter | None:
-    """A model's filter, in which a date equals its ISO string: it cannot know which is stored."""
-    return None if tree is None else _respell(tree)
+def _for_scope(leaf: Leaf, negated: bool) -> Filter:
+    """Make a leaf one that no row's metadata can steer.
+
+    A row with both "owner.id" and an "id" inside "owner" must be in the scope by both, or else
+    whoever supplies the one could override the other. Nor may others' rows make a scope fail.
+    """
+    if isinstance(leaf, Predicate):
+        return leaf
+    return dataclasses.replace(leaf, on_conflict="either" if negated else "both", suspicion=None)
 
 
-def _respell(tree: Filter) -> Filter:
-    if isinstance(tree, And | Or):
-        return type(tree)(tuple(map(_respell, tree.parts)))
-    if isinstance(tree, Not):
-        return Not(_respell(tree.part))
-    if isinstance(tree, Condition) and tree.operator == "in":
-        values = tuple(form for value in tree.value for form in _spellings(value))
-        return dataclasses.replace(tree, value=values)
-    return tree
+def parse_json_filter(given: FilterLike | None) -> Filter | None:
+    """`parse_filter` for a writer who cannot know the stored types, or cannot spell them.
+
+    Dates equal their ISO strings, and quoted numbers and booleans match unquoted ones.
+    """
+
+    def loosen(leaf: Leaf, _negated: bool) -> Filter:
+        return leaf if isinstance(leaf, Predicate) else dataclasses.replace(leaf, lenient=True)
+
+    tree = parse_filter(given)
+    return None if tree is None else map_leaves(tree, loosen)
 
 
-def _spellings(value: Any) -> list[Any]:
-    if isinstance(value, datetime.date):
-        return [value, value.isoformat()]
-    return [value] if (time := parse_time(value)) is None else [value, time]
+def parse_model_filter(given: FilterLike | None) -> Filter | None:
+    """`parse_json_filter` for a model, to which a row's hidden keys look absent."""
+    tree = parse_json_filter(given)
+    return None if tree is None else map_leaves(tree, _hide_keys)
+
+
+def _hide_keys(leaf: Leaf, _negated: bool) -> Filter:
+    if isinstance(leaf, Condition):
+        return dataclasses.replace(leaf, hide_keys=True)
+
+    def test_visible(passage: Passage) -> object:
+        return leaf.test(passage.model_copy(update={"metadata": visible_metadata(passage)}))
+
+    return Predicate(test_visible)
+
+
+with_spellings = parse_json_filter
+
+
+def check_size(parts: int, depth: int) -> None:
+    FilterSize().add(conditions=parts, depth=depth)
 
 
 class _Parser:
-    """Counts as it goes, so that a huge or circular filter is refused at once."""
+    """Builds one filter's tree, and counts its size on the way."""
 
-    def __init__(self) -> None:
-        self._parts = self._conditions = self._values = 0
+    def __init__(self, expand: Callable[[Any], Any] | None) -> None:
+        self._expand = expand
+        self._size = FilterSize()
 
     def parse(self, given: Any, depth: int) -> Filter:
-        self._parts += 1
-        self._conditions += isinstance(given, Filter) or callable(given)
-        check_size(max(self._conditions, self._parts // _NODES), depth)
+        if self._expand is not None:
+            given = self._expand(given)
         if isinstance(given, Filter):
-            return given
+            return self._checked(given, depth)
         if callable(given):
-            return Predicate(lambda passage: given(passage.metadata))
+            return self._checked(Predicate(lambda passage: given(passage.metadata)), depth)
         if not isinstance(given, Mapping):
             raise FilterError(f"A filter is a dict or a function, not {given!r:.60}.")
-        check_size(len(given), depth)
-        return _joined([self._entry(key, value, depth) for key, value in given.items()])
+        self._size.add(nodes=1, depth=depth)
+        return joined([self._entry(key, value, depth) for key, value in given.items()])
 
     def _entry(self, key: Any, value: Any, depth: int) -> Filter:
         if not isinstance(key, str):
             raise FilterError(f"A filter's keys are strings, not {key!r:.60}.")
-        if key in ("$and", "$or", "$not"):
-            if key == "$not" and not isinstance(value, list | tuple):
-                value = [value]
-            if not isinstance(value, list | tuple):
-                raise FilterError(f"{key} takes a list of filters, not {value!r:.60}.")
-            parts = tuple(self.parse(part, depth + 1) for part in value)
-            return And(parts) if key == "$and" else Or(parts) if key == "$or" else Not(Or(parts))
+        if key in _GROUPS:
+            return self._group(key, value, depth)
         if key.startswith("$") and key not in _FIELDS:
             raise FilterError(
                 f"Unknown filter operator {key!r}. Here a filter takes a metadata key, "
-                f"$and, $or, $not or one of {', '.join(_FIELDS)}."
+                f"{', '.join(_GROUPS)} or one of {', '.join(_FIELDS)}."
             )
         if not isinstance(value, Mapping):
-            value = {"$in" if isinstance(value, _LISTS) else "$eq": value}
+            value = {"$in" if isinstance(value, LISTS) else "$eq": value}
         if not value:
             raise FilterError(f"The filter on {key!r} is empty.")
-        for item in value.values():
-            self._conditions += 1
-            self._values += _count(item)
-            check_size(self._conditions, depth)
-            _check_values(self._values)
         field = _FIELDS.get(key, "metadata")
-        return _joined([compare(key, operator, item, field) for operator, item in value.items()])
+        trees = (compare(key, operator, operand, field) for operator, operand in value.items())
+        return joined([self._checked(tree, depth) for tree in trees])
 
+    def _group(self, name: str, members: Any, depth: int) -> Filter:
+        if name == "$not" and not isinstance(members, list | tuple):
+            members = [members]
+        if not isinstance(members, list | tuple):
+            raise FilterError(f"{name} takes a list of filters, not {members!r:.60}.")
+        self._size.add(nodes=2 if name == "$not" else 1)
+        return _GROUPS[name](tuple(self.parse(member, depth + 1) for member in members))
 
-def _joined(parts: list[Filter]) -> Filter:
-    return parts[0] if len(parts) == 1 else And(tuple(parts))
-
-
-def check_size(parts: int, depth: int) -> None:
-    if parts > limits.FILTER_CONDITIONS:
-        raise FilterError(f"A filter can have at most {limits.FILTER_CONDITIONS:,} conditions.")
-    if depth > limits.FILTER_DEPTH:
-        raise FilterError(f"A filter can be nested at most {limits.FILTER_DEPTH} deep.")
-
-
-def _check_values(count: int) -> None:
-    if count > limits.FILTER_VALUES:
-        raise FilterError(f"A filter can hold at most {limits.FILTER_VALUES:,} values.")
-
-
-def _check_condition(node: Condition) -> None:
-    where = f"${node.operator} on {node.key!r}"
-    if node.operator not in get_args(Operator):
-        raise FilterError(f"Unknown filter operator {where}.")
-    if node.field not in get_args(Field):
-        raise FilterError(f"{where} tests the unknown field {node.field!r}.")
-    if node.operator in ("in", "any") and not isinstance(node.value, tuple | list):
-        raise FilterError(f"{where} takes a tuple of values, not {node.value!r:.60}.")
-    if node.operator in ORDERINGS and not is_ordered(node.value):
-        raise FilterError(f"{where} takes a number, a string or a date, not {node.value!r:.60}.")
-    if node.operator in STRING_TESTS:
-        try:
-            limits.check_text(node.value, "its value", limits.QUERY_CHARACTERS)
-            match_strings(node.operator, node.value, pa.array([""]))
-        except (TypeError, ValueError) as error:
-            raise FilterError(f"{where}: {error}") from None
+    def _checked(self, tree: Filter, depth: int) -> Filter:
+        """Check and count a tree that stands for one condition, found at `depth`."""
+        self._size.add(conditions=1)
+        for node, level in walk(tree):
+            self._size.add(nodes=1, depth=depth + level // TREE_LEVELS_PER_DICT)
+            if isinstance(node, Condition):
+                check_condition(node)
+                self._size.add_values(node.value)
+            elif not isinstance(node, Filter):
+                raise FilterError(f"A filter tree holds only its own nodes, not {node!r:.60}.")
+        return tree

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from colplug.passages import Passage
 
@@ -13,7 +13,8 @@ Operator = Literal[
     "gte",
     "lt",
     "lte",
-    "any",  # One of a tuple of values is an item of a stored list, or a part of a stored string.
+    "item",  # One of a tuple of values is an item of a stored list.
+    "any",  # The same, or it is a part of a stored string.
     "substring",  # These five hold only for stored strings.
     "isubstring",
     "like",
@@ -21,16 +22,40 @@ Operator = Literal[
     "regex",
     "exists",  # The key is there, even with None. The value is not used.
 ]
+TUPLE_OPERATORS = ("in", "item", "any")
+
+
+class Suspicion(NamedTuple):
+    """A condition that is valid as it stands, but looks like another store's test of `key`.
+
+    Only the rows can tell. It is refused with `message` if they have `key`, and none has the
+    condition's own.
+    """
+
+    key: str
+    message: str
 
 
 @dataclass(frozen=True)
 class Condition:
-    """A test of one metadata key, or with `field` of a passage's id, source or text."""
+    """A test of one metadata key, or with `field` of a passage's id, source or text.
+
+    Attributes:
+        lenient: Values match across spellings: 2020 and "2020", or a date and its ISO string.
+        hide_keys: A key that a row hides from models counts as absent from that row.
+        on_conflict: What decides for a row that has both the key "a.b" and a "b" inside "a":
+            the literal key, or that both match, or that either does.
+        suspicion: What else the user may have meant.
+    """
 
     key: str
     operator: Operator
     value: Any = None
     field: Field = "metadata"
+    lenient: bool = False
+    hide_keys: bool = False
+    on_conflict: Literal["literal", "both", "either"] = "literal"
+    suspicion: Suspicion | None = None
 
 
 @dataclass(frozen=True)
@@ -42,48 +67,79 @@ class Predicate:
 
 @dataclass(frozen=True)
 class And:
-    """With no parts, it matches everything."""
+    """Matches where every part does. With no parts, it matches everything."""
 
     parts: tuple["Filter", ...]
 
 
 @dataclass(frozen=True)
 class Or:
-    """With no parts, it matches nothing."""
+    """Matches where some part does. With no parts, it matches nothing."""
 
     parts: tuple["Filter", ...]
 
 
 @dataclass(frozen=True)
 class Not:
+    """Matches where its part does not."""
+
     part: "Filter"
 
 
+Leaf = Condition | Predicate
 Filter = Condition | Predicate | And | Or | Not
 
 
 def all_of(*filters: Filter | None) -> Filter | None:
     """The given filters together, or `None` if none is given."""
-    parts = tuple(part for part in filters if part is not None)
-    return And(parts) if len(parts) > 1 else parts[0] if parts else None
+    parts = [part for part in filters if part is not None]
+    return joined(parts) if parts else None
+
+
+def joined(parts: list[Filter]) -> Filter:
+    """`And` of the parts, or the only part itself."""
+    return parts[0] if len(parts) == 1 else And(tuple(parts))
 
 
 def constant(tree: Filter) -> bool | None:
     """What a filter says of every passage, if its empty groups decide that; otherwise `None`."""
+    if isinstance(tree, Leaf):
+        return None
     if isinstance(tree, Not):
-        return None if (inner := constant(tree.part)) is None else not inner
-    if isinstance(tree, And | Or):
-        decisive, parts = isinstance(tree, Or), [constant(part) for part in tree.parts]
-        return decisive if decisive in parts else None if None in parts else not decisive
-    return None
+        inner = constant(tree.part)
+        return None if inner is None else not inner
+    decisive = isinstance(tree, Or)  # One true part decides an Or, and one false part an And.
+    verdicts = [constant(part) for part in tree.parts]
+    if decisive in verdicts:
+        return decisive
+    return None if None in verdicts else not decisive
 
 
 def walk(tree: Filter) -> Iterator[tuple[Filter, int]]:
-    """Each node with its depth, without recursion."""
+    """Each node with its depth, from left to right and without recursion."""
     waiting = [(tree, 0)]
     while waiting:
         node, depth = waiting.pop()
         yield node, depth
         if isinstance(node, And | Or | Not):
             parts = (node.part,) if isinstance(node, Not) else node.parts
-            waiting += [(part, depth + 1) for part in parts]
+            waiting += [(part, depth + 1) for part in reversed(parts)]
+
+
+def map_leaves(
+    tree: Filter, change: Callable[[Leaf, bool], Filter], negated: bool = False
+) -> Filter:
+    """The tree with `change(leaf, negated)` for each leaf. Two `Not`s above it cancel out."""
+    if isinstance(tree, Leaf):
+        return change(tree, negated)
+    if isinstance(tree, Not):
+        return Not(map_leaves(tree.part, change, not negated))
+    return type(tree)(tuple(map_leaves(part, change, negated) for part in tree.parts))
+
+
+def metadata_keys(tree: Filter | None) -> list[str]:
+    """The metadata keys that a tree tests, each once and in order. Functions have none."""
+    if tree is None:
+        return []
+    conditions = (node for node, _ in walk(tree) if isinstance(node, Condition))
+    return list(dict.fromkeys(node.key for node in conditions if node.field == "metadata"))
