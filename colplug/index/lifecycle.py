@@ -61,7 +61,7 @@ class Indexer:
 
     def index(self, snapshot: Snapshot) -> Index:
         """An index that covers the snapshot."""
-        shared = snapshot.shared
+        shared = snapshot.caches
         if shared.index is None or shared.index.size < snapshot.size:
             with self._loading:
                 if shared.index is None or shared.index.size < snapshot.size:
@@ -85,10 +85,10 @@ class Indexer:
                 if index := self._load(saved, snapshot):
                     self._save(index, snapshot)
                     return
-            snapshot.shared.index = self._train(snapshot)
+            snapshot.caches.index = self._train(snapshot)
 
     def _choose(self, snapshot: Snapshot) -> Index:
-        index: Index | None = snapshot.shared.index
+        index: Index | None = snapshot.caches.index
         own = _Saved.parse(index.name) if index else None
         if index and not _outgrown(own, snapshot, _WRITER_GROWTH):
             return index
@@ -106,7 +106,7 @@ class Indexer:
             return max(filter(None, map(_Saved.parse, self._backend.files())), default=None)
 
     def _load(self, saved: _Saved, snapshot: Snapshot) -> Index | None:
-        index: Index | None = snapshot.shared.index
+        index: Index | None = snapshot.caches.index
         if index and (own := _Saved.parse(index.name)) and own.trained == saved.trained:
             return index
         try:

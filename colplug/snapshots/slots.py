@@ -5,7 +5,6 @@ everything here is only appended to, and a version of the table is just a mask o
 """
 
 import functools
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
@@ -15,6 +14,7 @@ import pyarrow as pa
 from colplug.errors import StorageError
 from colplug.storage.table import Table
 from colplug.utils.arrays import GrowableArray, Ints, Mask
+from colplug.utils.locks import Lock
 
 _SCAN_ROWS = 2_000  # From here on, reading a range of a column beats picking its rows.
 
@@ -87,7 +87,7 @@ class PerSlot(ABC):
     """Something computed for each slot, and extended when a reader first needs more of it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._known = GrowableArray(np.ones(0, bool))  # False for a row that was gone when reached.
         self._version = 0
         self._half_done = False
@@ -105,6 +105,11 @@ class PerSlot(ABC):
         outrun = self._version > slots.table.version
         if outrun and (slots.live > self._known.values[: slots.size]).any():
             raise StaleError("A newer version was read first.")
+
+    def _restored(self, slots: Slots, known: Mask) -> None:
+        """Note that the first slots were loaded from a file, which had those that are `known`."""
+        self._known.extend(known.copy())
+        self._version = slots.table.version
 
     def _step(self, slots: Slots, live: Mask) -> None:
         """Ctrl-C can stop a step between two arrays, and appending to those would mix up rows."""

@@ -50,7 +50,7 @@ class _KeyColumn(PerSlot):
             self.column.sort()
 
 
-class Shared(Numbering):
+class SnapshotCaches(Numbering):
     """All that is kept by slot. It is replaced as a whole when the slots are numbered afresh."""
 
     def __init__(self, cache_bytes: int) -> None:
@@ -68,14 +68,22 @@ class Shared(Numbering):
 
 
 class Snapshot(Slots):
-    def __init__(self, table: Table, shared: Shared, live: Mask) -> None:
-        super().__init__(table, shared, live)
-        self.shared, self.cache = shared, shared.cache
+    def __init__(self, table: Table, caches: SnapshotCaches, live: Mask) -> None:
+        super().__init__(table, caches, live)
+        self.caches, self.cache = caches, caches.cache
 
     def column(self, field: str, key: str = "") -> Column:
-        kept = self.shared.column(field, key if field == "metadata" else "")
+        kept = self.caches.column(field, key if field == "metadata" else "")
         kept.catch_up(self)
         return kept.column
+
+    def note_search(self) -> None:
+        """Count a search. Every row and vector is loaded once that pays."""
+        self.cache.searched(self)
+
+    def is_loaded(self) -> bool:
+        """Whether vectors and rows come from memory or a mapped file, with no read of the table."""
+        return self.cache.resident(self) is not None
 
     def vectors(self, slots: Ints, *, remember: bool = False) -> Packed:
         """The stored vectors of distinct live slots. With `remember`, keep those that were read."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from colplug.errors import CollectionNotFoundError, StorageError
 from colplug.settings import Settings
-from colplug.snapshots.snapshot import Shared, Snapshot
+from colplug.snapshots.snapshot import Snapshot, SnapshotCaches
 from colplug.storage.backends.base import Backend
 from colplug.storage.table import Table
 from colplug.utils.arrays import Ints, Mask
@@ -65,7 +65,7 @@ class SnapshotTracker:
 
     def _usable(self) -> tuple[object, Snapshot] | None:
         seen = self._seen
-        return None if seen is None or seen[1].shared.spoiled else seen
+        return None if seen is None or seen[1].caches.spoiled else seen
 
     def _refresh(self) -> Snapshot:
         old = seen[1] if (seen := self._usable()) else None
@@ -84,8 +84,8 @@ class SnapshotTracker:
         return snapshot
 
     def _start(self, table: Table) -> Snapshot:
-        shared = Shared(self._cache_bytes)
-        return _appended(table, shared, np.zeros(0, bool), _numbers(table, None))
+        caches = SnapshotCaches(self._cache_bytes)
+        return _appended(table, caches, np.zeros(0, bool), _numbers(table, None))
 
     def _advance(self, old: Snapshot, table: Table) -> Snapshot | None:
         """The next snapshot, or `None` where the slots must be numbered afresh."""
@@ -101,7 +101,7 @@ class SnapshotTracker:
             mostly_dead = 3 * kept < 2 * old.size
             if mostly_dead or np.count_nonzero(live & old.live) != kept:
                 return None
-        return _appended(table, old.shared, live, new)
+        return _appended(table, old.caches, live, new)
 
 
 def _numbers(table: Table, where: str | None) -> Ints:
@@ -111,8 +111,8 @@ def _numbers(table: Table, where: str | None) -> Ints:
     return numbers[:, np.argsort(numbers[0], kind="stable")]
 
 
-def _appended(table: Table, shared: Shared, live: Mask, numbers: Ints) -> Snapshot:
-    for column, more in zip(shared.numbers, numbers, strict=True):
+def _appended(table: Table, caches: SnapshotCaches, live: Mask, numbers: Ints) -> Snapshot:
+    for column, more in zip(caches.numbers, numbers, strict=True):
         column.truncate(len(live))  # An interrupted refresh may have left more.
         column.extend(more)
-    return Snapshot(table, shared, np.concatenate([live, np.ones(numbers.shape[1], bool)]))
+    return Snapshot(table, caches, np.concatenate([live, np.ones(numbers.shape[1], bool)]))

@@ -1,13 +1,25 @@
-"""Spreading kernels, which release the GIL, over the cores that this process may use."""
+"""Spreading kernels, which release the GIL, over the cores that this process may use.
 
+The standard library's pools refuse work once the main thread has ended, though a server's other
+threads may run for days after that. So the threads here are plain ones.
+"""
+
+import collections
 import functools
 import os
+import queue
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
+
+from colplug.utils.locks import Busy, threading_epoch
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+_Inbox = queue.SimpleQueue[Callable[[], None]]
+
+_IDLE_THREADS = 64  # At most this many are kept for reuse.
 
 
 def cores() -> int:
@@ -16,19 +28,78 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
+def start_thread(work: Callable[[], object]) -> threading.Thread:
+    """Start a daemon thread that helps this one. A fork or an exit waits for it to end."""
+    caller = threading.get_ident()
+
+    def run() -> None:
+        with Busy(helping=caller):
+            work()
+
+    thread = threading.Thread(target=run, name="colplug", daemon=True)
+    thread.start()
+    return thread
+
+
 def spread(
     work: Callable[[Job], Result], jobs: Sequence[Job], threads: int | None = None
 ) -> list[Result]:
-    """`work` applied to each job, in order. No caller queues behind another: each has a pool."""
-    if len(jobs) <= 1 or (threads := min(threads or cores(), len(jobs))) == 1:
+    """`work` applied to each job, in order. Each call has its own threads, so none has to queue."""
+    threads = 1 if len(jobs) <= 1 else min(threads or cores(), len(jobs))
+    if threads == 1:
         return [work(job) for job in jobs]
-    with ThreadPoolExecutor(threads, thread_name_prefix="colplug") as pool:
-        return list(pool.map(work, jobs))
+    waiting = collections.deque(enumerate(jobs))
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
+
+    def take_jobs() -> None:
+        while not errors:
+            try:
+                number, job = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[number] = work(job)
+            except BaseException as error:
+                errors[number] = error
+
+    with Busy():
+        try:
+            for thread in [start_thread(take_jobs) for _ in range(threads)]:
+                thread.join()
+        finally:
+            waiting.clear()  # After Ctrl-C, no further job is begun.
+    if errors:
+        raise errors[min(errors)]
+    return [results[number] for number in range(len(jobs))]
+
+
+def submit(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """Run `work` on an idle thread, or on a new one. Reusing a thread saves half a millisecond."""
+    future: Future[Result] = Future()
+    caller = threading.get_ident()
+
+    def run() -> None:
+        with Busy(helping=caller):
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work(*arguments))
+                except BaseException as error:
+                    future.set_exception(error)
+
+    idle = _idle_threads(threading_epoch())
+    try:
+        inbox = idle.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=[inbox, idle], name="colplug", daemon=True).start()
+    inbox.put(run)
+    return future
 
 
 def in_background(work: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
     """Start some brief work. What is returned waits for it, or does it if no core was free."""
-    started = _spare_threads(os.getpid()).submit(work, *arguments)
+    started = submit(work, *arguments)
     return lambda: work(*arguments) if started.cancel() else started.result()
 
 
@@ -39,6 +110,14 @@ def in_parts(work: Callable[[int], Result], parts: int) -> list[Result]:
 
 
 @functools.cache
-def _spare_threads(_process: int) -> ThreadPoolExecutor:
-    """Reusing a thread saves half a millisecond. A forked process has none of its parent's."""
-    return ThreadPoolExecutor(64, thread_name_prefix="colplug")
+def _idle_threads(_epoch: object) -> list[_Inbox]:
+    """The inboxes of the threads that are waiting for work."""
+    return []
+
+
+def _serve(inbox: _Inbox, idle: list[_Inbox]) -> None:
+    while True:
+        inbox.get()()
+        if len(idle) >= _IDLE_THREADS:
+            return
+        idle.append(inbox)
