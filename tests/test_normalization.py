@@ -6,7 +6,7 @@ import unicodedata
 
 import pytest
 
-from colplug.text.normalization import normalize, normalize_marking_breaks, normalize_with_offsets
+from colplug.text.normalization import normalize, normalize_with_offsets
 
 
 @pytest.mark.parametrize(
@@ -83,4 +83,5 @@ def test_a_long_run_of_marks_is_sorted_in_short_pieces():
 
 
 def test_breaks_can_be_marked():
-    assert normalize_marking_breaks("frost-\nproof \ufb01t\u00adting") == "frost\u00adproof fitting"
+    plain = normalize_with_offsets("frost-\nproof \ufb01t\u00adting", mark_breaks=True)
+    assert plain.text == "frost\u00adproof fitting"

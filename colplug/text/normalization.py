@@ -35,9 +35,10 @@ _MAY_CHANGE = regex.compile(
     regex.VERSION1,
 )
 
-_LINE_END = r"[ \t]*+(?:\r\n|[\n\r\f\u2028])[ \t]*+"
-_SOFT_HYPHEN = "\u00ad"
-_SOFT_BREAK = regex.compile(_SOFT_HYPHEN + _LINE_END)
+_LINE_ENDS = "\n\r\f\u2028"
+_LINE_END = rf"[ \t]*+(?:\r\n|[{_LINE_ENDS}])[ \t]*+"
+SOFT_HYPHEN = "\u00ad"
+_SOFT_BREAK = regex.compile(SOFT_HYPHEN + _LINE_END)
 # A hyphen before a capital belongs to the word, as in Anglo-Saxon, unless all of it is in capitals.
 _BREAK = regex.compile(
     rf"-(?<=[\p{{L}}\p{{M}}]-){_LINE_END}(?=[\p{{Ll}}\p{{Lo}}])"
@@ -76,38 +77,34 @@ def normalize(text: str) -> str:
     return normalize_with_offsets(text).text
 
 
-def normalize_with_offsets(text: str) -> Normalized:
-    """The plain form of `text`, with a map from its spans to those of `text`."""
+def normalize_with_offsets(text: str, *, mark_breaks: bool = False) -> Normalized:
+    """The plain form of `text`, with a map from its spans to those of `text`.
+
+    With `mark_breaks`, a soft hyphen stays where a broken word was joined. Only a dictionary could
+    tell reim-bursement from frost-proof, so BM25 reads such a word both ways.
+    """
     passes = []
-    finders = [_broken_words] if text.isascii() else [_soft_breaks, _characters, _broken_words]
-    for find_edits in finders:
-        if edits := list(find_edits(text)):
-            text = _edited(text, edits)
-            passes.append(edits)
+    if not text.isascii():
+        for find_edits in (_soft_breaks, _characters):
+            if edits := list(find_edits(text)):
+                text = _edited(text, edits)
+                passes.append(edits)
+    if edits := _broken_words(text, SOFT_HYPHEN if mark_breaks else ""):
+        text = _edited(text, edits)
+        passes.append(edits)
     return Normalized(text, passes)
 
 
-def normalize_marking_breaks(text: str) -> str:
-    """The plain form, but with a soft hyphen where a broken word was joined.
-
-    Only a dictionary could tell reim-bursement from frost-proof, so BM25 reads both ways.
-    """
-    if not text.isascii():
-        text = _edited(text, list(_soft_breaks(text)))
-        text = _edited(text, list(_characters(text)))
-    return _edited(text, [edit._replace(replacement=_SOFT_HYPHEN) for edit in _broken_words(text)])
-
-
 def _soft_breaks(text: str) -> Iterator[_Edit]:
-    if _SOFT_HYPHEN in text:
+    if SOFT_HYPHEN in text:
         for found in _SOFT_BREAK.finditer(text):
             yield _Edit(*found.span(), "")
 
 
-def _broken_words(text: str) -> Iterator[_Edit]:
-    if "-" in text and not text.isprintable():  # No line's end is printable.
-        for found in _BREAK.finditer(text):
-            yield _Edit(*found.span(), "")
+def _broken_words(text: str, joint: str) -> list[_Edit]:
+    if "-" not in text or not any(line_end in text for line_end in _LINE_ENDS):
+        return []
+    return [_Edit(*found.span(), joint) for found in _BREAK.finditer(text)]
 
 
 def _characters(text: str) -> Iterator[_Edit]:
@@ -136,8 +133,6 @@ def _number_separator(text: str, position: int) -> str:
 
 
 def _edited(text: str, edits: list[_Edit]) -> str:
-    if not edits:
-        return text
     pieces = []
     done = 0
     for start, end, replacement in edits:

@@ -1,0 +1,1 @@
+"""BM25 over posting lists that are derived from the table."""

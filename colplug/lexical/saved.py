@@ -1,0 +1,142 @@
+"""The saved segments: one file for each range of stamps, with all rows that were live in it.
+
+A file's name gives its range and its number of rows, so a writer can tell what is unsaved and what
+has been deleted without loading anything.
+"""
+
+import contextlib
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from colplug.lexical.segment import Segment
+from colplug.snapshots.derived_files import DerivedFiles, FileKey
+from colplug.snapshots.snapshot import Snapshot
+from colplug.storage.backends.base import Backend
+from colplug.storage.table import Table
+from colplug.text import terms
+from colplug.text.stemming import STEMMER_VERSION
+from colplug.utils.array_files import read_arrays, write_arrays
+from colplug.utils.arrays import Array
+
+_LAYOUT = 1
+
+
+class SegmentKey(NamedTuple):
+    """What a saved segment's name says."""
+
+    origin: int  # Stands for the table, and for the rules that made the terms.
+    first_stamp: int
+    last_stamp: int
+    rows: int
+
+    def slots(self, snapshot: Snapshot) -> slice:
+        """The slots whose stamps are in the file's range."""
+        first = np.searchsorted(snapshot.stamps, self.first_stamp, "left")
+        stop = np.searchsorted(snapshot.stamps, self.last_stamp, "right")
+        return slice(int(first), int(stop))
+
+    def live_rows(self, snapshot: Snapshot) -> int:
+        return int(np.count_nonzero(snapshot.live[self.slots(snapshot)]))
+
+    def overlaps(self, other: "SegmentKey") -> bool:
+        return self.first_stamp <= other.last_stamp and other.first_stamp <= self.last_stamp
+
+    def is_for(self, snapshot: Snapshot) -> bool:
+        return self.origin == _origin(snapshot) and self.first_stamp <= self.last_stamp < 2**63
+
+
+class _Files(DerivedFiles):
+    def keys(self) -> list[FileKey]:
+        matches = filter(None, map(self._pattern.fullmatch, self.sizes()))
+        return [tuple(map(int, match.groups())) for match in matches]
+
+    def read(self, key: FileKey, slots: Snapshot) -> dict[str, Array] | None:
+        with (
+            contextlib.suppress(OSError),
+            self._backend.translate_errors("read a file of"),
+            self._backend.read_file(self._name(key)) as file,
+        ):
+            return read_arrays(file, self._fingerprint(key, slots))
+        return None
+
+    def write(self, key: FileKey, slots: Snapshot, arrays: Mapping[str, Array]) -> bool:
+        try:
+            with (
+                self._backend.translate_errors("save a file of"),
+                self._backend.write_file(self._name(key)) as file,
+            ):
+                write_arrays(file, self._fingerprint(key, slots), arrays)
+        except OSError:
+            return False
+        return True
+
+    def delete(self, key: FileKey) -> None:
+        with contextlib.suppress(OSError), self._backend.translate_errors("remove a file of"):
+            self._backend.delete_file(self._name(key))
+
+    def remove_all_but(self, keep: Collection[FileKey]) -> None:
+        with contextlib.suppress(OSError), self._backend.translate_errors("remove a file of"):
+            for name in self.sizes().keys() - set(map(self._name, keep)):
+                self._backend.delete_file(name)
+
+
+class SavedSegments:
+    """One table's segment files. A failure to write or delete one is no error."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._files = _Files(backend, "bm25", _LAYOUT, len(SegmentKey._fields))
+
+    def size(self) -> int:
+        return sum(self._files.sizes().values())
+
+    def listed(self) -> list[SegmentKey]:
+        """All of them, the largest first."""
+        return sorted(map(SegmentKey._make, self._files.keys()), key=lambda key: -key.rows)
+
+    def load(self, key: SegmentKey, snapshot: Snapshot) -> Segment | None:
+        """A file that is of no use is deleted, so that its rows count as unsaved."""
+        arrays = self._files.read(key, snapshot)
+        segment = Segment.from_arrays(arrays) if arrays else None
+        if segment is None:
+            self.delete(key)
+        return segment
+
+    def save(self, segment: Segment, snapshot: Snapshot) -> SegmentKey | None:
+        """Save all the live rows in some range of stamps. `None` if that is not possible."""
+        stamps = segment.stamps
+        key = SegmentKey(_origin(snapshot), int(stamps.min()), int(stamps.max()), len(stamps))
+        if not self._files.write(key, snapshot, segment._asdict()):
+            return None
+        # Another process may just have deleted one of the rows, and erased the files that had it.
+        intact = False
+        try:
+            intact = self._still_has_rows(key, snapshot)
+        finally:
+            if not intact:
+                self.delete(key)
+        return key
+
+    def delete(self, key: SegmentKey) -> None:
+        self._files.delete(key)
+
+    def remove_all_but(self, keys: Collection[SegmentKey]) -> None:
+        """Half-written files and those of other layouts go too."""
+        self._files.remove_all_but(keys)
+
+    def _still_has_rows(self, key: SegmentKey, snapshot: Snapshot) -> bool:
+        newest = Table.open(self._backend, snapshot.table)
+        if newest is None or newest.settings.table_id != snapshot.table.settings.table_id:
+            return False
+        if newest.version == snapshot.table.version:
+            return True
+        in_range = f"stamp BETWEEN {key.first_stamp} AND {key.last_stamp}"
+        return len(newest.scan(["stamp"], in_range)) == key.rows
+
+
+def _origin(snapshot: Snapshot) -> int:
+    described = f"{snapshot.table.settings.table_id} {terms.VERSION} {STEMMER_VERSION}"
+    return xxhash.xxh32_intdigest(described.encode())
