@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from colplug.utils import foreign
 from colplug.utils.arrays import Array
 
 PASSAGE_CHARACTERS = 2_000_000
@@ -23,31 +24,63 @@ FILTER_DEPTH = 64
 T = TypeVar("T")
 
 
+def clean_text(text: object, what: str, limit: int) -> str:
+    """A passage's text or a query, ready to store or encode. `what` names it in an error.
+
+    Half a surrogate pair, which PDF readers and cut-off JSON leave behind, becomes U+FFFD.
+    """
+    return replace_surrogates(_check_string(text, what, limit))
+
+
 def check_text(text: object, what: str, limit: int) -> str:
-    """Return `text` if it is a string that can be stored. `what` names it in the error."""
-    if not isinstance(text, str):
-        raise TypeError(f"{what} must be a string, not {type(text).__name__}.")
-    if len(text) > limit:
-        raise ValueError(f"{what} has {len(text):,} characters; the limit is {limit:,}.")
+    """An id or another name, if it can be stored exactly as it is. `what` names it in an error.
+
+    Half a surrogate pair is refused, as replacing it could make two names one.
+    """
+    name = _check_string(text, what, limit)
     try:
-        text.encode()
+        name.encode()
     except UnicodeEncodeError as error:
         raise ValueError(
             f"{what} has a lone surrogate at character {error.start}, which is not valid Unicode."
         ) from None
-    return text
+    return name
+
+
+def replace_surrogates(text: str) -> str:
+    """`text` as valid Unicode: two adjacent halves are joined, and a lone one becomes U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def _check_string(text: object, what: str, limit: int) -> str:
+    string = foreign.plain_scalar(text)
+    if not isinstance(string, str):
+        found = "a missing value" if foreign.is_missing(text) else type(text).__name__
+        raise TypeError(f"{what} must be a string, not {found}.")
+    if len(string) > limit:
+        raise ValueError(f"{what} has {len(string):,} characters; the limit is {limit:,}.")
+    return string
 
 
 def check_many(items: Iterable[T], what: str) -> Iterable[T]:
-    """Refuse one string or dict where several belong: it would be read a letter at a time."""
+    """Return `items`, unless iterating it would give letters, keys or columns instead of items."""
+    kind = type(items).__name__
+    if not isinstance(items, list | tuple) and foreign.is_table(items):
+        raise TypeError(
+            f"{what} must be a list, not a whole {kind}. Pass one of its columns, "
+            "or for metadata a list of its rows as dicts."
+        )
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
-        raise TypeError(f"{what} must be a list, not a single {type(items).__name__}.")
+        raise TypeError(f"{what} must be a list, not a single {kind}.")
     return items
 
 
 def check_ids(ids: Iterable[str]) -> list[str]:
-    many = enumerate(check_many(ids, "ids"))
-    return [check_text(key, f"The id at index {i}", ID_CHARACTERS) for i, key in many]
+    """The ids as a list, if each is a string that can be stored."""
+    numbered = enumerate(check_many(ids, "ids"))
+    return [check_text(given, f"The id at index {i}", ID_CHARACTERS) for i, given in numbered]
 
 
 def check_count(count: int, what: str) -> int:
@@ -58,9 +91,9 @@ def check_count(count: int, what: str) -> int:
 
 
 def check_vectors(vectors: Any, what: str, limit: int, dimension: int | None) -> Array:
-    """`vectors` as a (tokens, dimension) array of floats."""
+    """`vectors`, an array, a tensor or nested lists, as a (tokens, dimension) array of floats."""
     try:
-        array = np.asarray(vectors)
+        array = foreign.to_numpy(vectors)
         if array.dtype.kind != "f":
             array = array.astype(np.float32, casting="same_kind")
     except (TypeError, ValueError):
@@ -75,7 +108,8 @@ def check_vectors(vectors: Any, what: str, limit: int, dimension: int | None) ->
         raise ValueError(f"{what} have {array.shape[1]} dimensions, where {dimension} are needed.")
     if len(array) > limit:
         raise ValueError(f"{what} number {len(array):,}; the limit is {limit:,}.")
-    wide = array.astype(np.float32) if array.itemsize < 4 else array
-    if not np.einsum("ij,ij->i", wide, wide).max(initial=0) <= VECTOR_LENGTH**2:
+    widened = array.astype(np.promote_types(array.dtype, np.float32), copy=False)
+    squared_lengths = np.einsum("ij,ij->i", widened, widened)
+    if not squared_lengths.max(initial=0) <= VECTOR_LENGTH**2:  # NaN fails this too.
         raise ValueError(f"{what} hold NaN, infinity or a vector longer than {VECTOR_LENGTH:,.0f}.")
     return array

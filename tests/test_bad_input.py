@@ -6,6 +6,8 @@ import socket
 import huggingface_hub
 import lancedb
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 from benchmarks.durability import WordHasher, vectors_of
@@ -64,7 +66,13 @@ BAD_ADDS = [
     ({"texts": ["a", "b"], "ids": iter("a")}, "ids ended after 1"),
     ({"texts": ["a", None], "vectors": iter([GOOD, GOOD])}, "text of passage 1"),
     (second(texts=b"bytes"), "text of passage 1 must be a string"),
-    (second(texts="lone \ud800"), "text of passage 1 has a lone surrogate at character 5"),
+    (second(texts=pd.NA), "text of passage 1 must be a string, not a missing value"),
+    (second(texts=np.nan), "text of passage 1 must be a string, not a missing value"),
+    (second(ids="fine"), "id 'fine' is given to different passages"),
+    ({"texts": pd.DataFrame({"body": ["a"]})}, "texts must be a list, not a whole DataFrame"),
+    ({"texts": pa.table({"body": ["a"]})}, "texts must be a list, not a whole Table"),
+    ({"texts": ["a"], "ids": pd.DataFrame({"id": ["x"]})}, "ids must be a list, not a whole"),
+    ({"texts": ["a"], "metadatas": pa.record_batch({"n": [1]})}, "metadatas .* not a whole"),
     (second(texts="x" * (limits.PASSAGE_CHARACTERS + 1)), "passage 1 .* limit is 2,000,000"),
     (second(ids=7), "id of passage 1 must be a string"),
     (second(ids=""), "id of passage 1 is empty"),
@@ -72,8 +80,8 @@ BAD_ADDS = [
     (second(ids="x" * (limits.ID_CHARACTERS + 1)), "id of passage 1 .* limit"),
     (second(metadatas={1: 2}), "metadata of passage 1 must be a dict with string keys"),
     (second(metadatas={"f": print}), "metadata of passage 1 .* 'f' holds a builtin"),
-    (second(metadatas={"k": ["\ud800"]}), "metadata of passage 1 .* 'k' has a lone surrogate"),
-    (second(metadatas={"\ud800": 1}), "metadata of passage 1 .* lone surrogate"),
+    (second(metadatas=dict.fromkeys("\ud800\ud801")), "metadata of passage 1 .* lone surrogate"),
+    (second(metadatas={"k": np.datetime64("30000-01-01")}), "'k' holds a datetime64"),
     (second(metadatas={"k": "x" * limits.METADATA_CHARACTERS}), "passage 1 .* over the limit"),
     (second(metadatas={"k": nested(limits.METADATA_DEPTH)}), "passage 1 .* nested over 64"),
     (second(vectors=GOOD * np.nan), "vectors of passage 1 hold NaN"),
@@ -83,6 +91,7 @@ BAD_ADDS = [
     (second(vectors=GOOD[:, :8]), "vectors of passage 1 have 8 dimensions, where 32"),
     (second(vectors=[[1.0], [1.0, 2.0]]), "vectors of passage 1 must be .* numbers"),
     (second(vectors=[["1"] * 32]), "vectors of passage 1 must be .* numbers"),
+    (second(vectors=np.array([[None] * 32])), "vectors of passage 1 must be .* numbers"),
     (second(vectors=None), "vectors of passage 1 must be"),
 ]
 
@@ -99,7 +108,6 @@ def test_a_bad_list_is_refused_before_any_of_it_is_written(
 
 BAD_CALLS = [
     (lambda kb: kb.search("a", 0), r"k\n.*greater than or equal to 1"),
-    (lambda kb: kb.search("\ud800"), "query has a lone surrogate"),
     (lambda kb: kb.search("x" * (limits.QUERY_CHARACTERS + 1)), "query .* limit is 50,000"),
     (lambda kb: kb.search(GOOD * np.nan), "query hold NaN"),
     (lambda kb: kb.search(GOOD[:, :8]), "query have 8 dimensions"),

@@ -9,12 +9,24 @@ from colplug.filters.parse import (
     parse_model_filter,
     with_spellings,
 )
-from colplug.filters.tree import And, Condition, Filter, Not, Or, Predicate, all_of, metadata_keys
+from colplug.filters.tree import (
+    And,
+    Condition,
+    Field,
+    Filter,
+    Not,
+    Or,
+    Predicate,
+    all_of,
+    metadata_keys,
+    walk,
+)
 
 __all__ = [
     "HIDDEN_KEYS",
     "And",
     "Condition",
+    "Field",
     "Filter",
     "FilterLike",
     "Not",
@@ -27,5 +39,6 @@ __all__ = [
     "parse_json_filter",
     "parse_model_filter",
     "visible_metadata",
+    "walk",
     "with_spellings",
 ]

@@ -7,7 +7,6 @@ and the rows' mask is then one lookup a row.
 import array
 import datetime
 import itertools
-import threading
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from colplug.filters.lookups import CONTAINERS, ORDERINGS, SortedValues, Spellin
 from colplug.filters.tree import Condition, Operator
 from colplug.filters.values import NUMBERS, PLAIN, Family, hashable
 from colplug.utils.arrays import Array, GrowableArray, Mask
+from colplug.utils.locks import Lock
 
 __all__ = ["MISSING", "Column"]
 
@@ -31,7 +31,7 @@ class Column:
     """A dictionary-encoded column. Rows are only ever appended, and threads can share it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._row_codes = GrowableArray(np.zeros(0, np.int32))
         self._values: list[Any] = [MISSING]
         self._codes: dict[Hashable, int] = {MISSING: _MISSING_CODE}

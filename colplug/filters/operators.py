@@ -11,8 +11,9 @@ from colplug.errors import FilterError
 from colplug.filters.lookups import ORDERINGS, STRING_TESTS
 from colplug.filters.size import FilterSize
 from colplug.filters.tree import TUPLE_OPERATORS, And, Condition, Field, Filter, Not, Operator
-from colplug.filters.values import LISTS, PLAIN, is_ordered
+from colplug.filters.values import PLAIN, is_list, is_ordered
 from colplug.storage import metadata
+from colplug.utils import foreign
 
 _MakeCondition = Callable[[Operator, Any], Filter]
 _MakeTree = Callable[[_MakeCondition, Any], Filter]
@@ -20,9 +21,10 @@ _MakeTree = Callable[[_MakeCondition, Any], Filter]
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
     """The items of an operand that must be a list."""
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    if not isinstance(value, LISTS):
+    if foreign.is_array(value):
+        value = foreign.plain_array(value)
+        value = list(value.values()) if isinstance(value, dict) else value
+    if not is_list(value):
         raise FilterError(f"expected a list, not {value!r:.60}")
     return tuple(value)
 

@@ -22,7 +22,7 @@ from colplug.filters.tree import (
     map_leaves,
     walk,
 )
-from colplug.filters.values import LISTS
+from colplug.filters.values import is_list
 from colplug.passages import Passage
 
 FilterLike = Filter | Mapping[str, Any] | Callable[[dict[str, Any]], object]
@@ -132,7 +132,7 @@ class _Parser:
                 f"{', '.join(_GROUPS)} or one of {', '.join(_FIELDS)}."
             )
         if not isinstance(value, Mapping):
-            value = {"$in" if isinstance(value, LISTS) else "$eq": value}
+            value = {"$in" if is_list(value) else "$eq": value}
         if not value:
             raise FilterError(f"The filter on {key!r} is empty.")
         field = _FIELDS.get(key, "metadata")

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from colplug import limits
 from colplug.errors import FilterError
-from colplug.filters.values import LISTS, PLAIN
+from colplug.filters.values import PLAIN, is_list
+from colplug.utils import foreign
 
 # A tree is larger than the dict that it came from, and must pass when it is checked again.
 _NODES_PER_CONDITION = 8
@@ -36,11 +35,11 @@ class FilterSize:
         waiting = [operand]
         while waiting:
             value = waiting.pop()
-            if isinstance(value, np.ndarray):
-                self._count_values(value.size)
+            if foreign.is_array(value):
+                self._count_values(foreign.array_size(value))
             elif isinstance(value, range):  # Its len() can overflow.
                 self._count_values(len(value[: limits.FILTER_VALUES + 1]))
-            elif isinstance(value, (*LISTS, Mapping)):
+            elif is_list(value) or isinstance(value, Mapping):
                 items = value.values() if isinstance(value, Mapping) else value
                 self._count_values(len(items))
                 if not PLAIN.issuperset(map(type, items)):

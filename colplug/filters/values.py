@@ -9,10 +9,9 @@ import re
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-import numpy as np
+from colplug.utils import foreign
 
 PLAIN = frozenset({str, int, float, bool, type(None)})
-LISTS = (list, tuple, set, frozenset, range, np.ndarray)
 NUMBERS = (int, float, decimal.Decimal)
 Family = Callable[[Any], Any]
 
@@ -30,6 +29,13 @@ def hashable(value: Any) -> Hashable:
     if isinstance(value, Mapping):
         return None, frozenset((key, hashable(item)) for key, item in value.items())
     return frozenset(value) if isinstance(value, set) else value
+
+
+def is_list(value: Any) -> bool:
+    """Whether a filter reads a value as several values."""
+    if type(value) in PLAIN:
+        return False
+    return isinstance(value, list | tuple | set | frozenset | range) or foreign.is_array(value)
 
 
 def is_ordered(value: Any) -> bool:

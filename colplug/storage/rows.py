@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 from colplug import limits
 from colplug.passages import Hit, Passage
 from colplug.storage import metadata
+from colplug.text.normalization import normalize
+
+_DIGEST_CHARACTERS = 32
+_ROW_OVERHEAD_BYTES = 500  # Of the tuple, and of its strings' headers.
 
 
 class Row(NamedTuple):
@@ -22,22 +26,23 @@ class Row(NamedTuple):
 
     @staticmethod
     def of(passage: Passage, what: str) -> "Row":
-        """Check that a passage can be stored. `what` names it in the error."""
-        if not limits.check_text(passage.id, f"The id of {what}", limits.ID_CHARACTERS):
+        """The row for a passage, if it can be stored. `what` names it in an error."""
+        passage_id = limits.check_text(passage.id, f"The id of {what}", limits.ID_CHARACTERS)
+        if not passage_id:
             raise ValueError(f"The id of {what} is empty.")
-        limits.check_text(passage.text, f"The text of {what}", limits.PASSAGE_CHARACTERS)
-        for name, limit in _OPTIONAL.items():
-            if (value := getattr(passage, name)) is not None:
-                limits.check_text(value, f"The {name} of {what}", limit)
+        text = _text(passage.text, f"The text of {what}")
+        text_to_encode = text
+        if passage.encoded_text is not None:
+            text_to_encode = _text(passage.encoded_text, f"The encoded_text of {what}")
         return Row(
-            passage.id,
-            passage.text,
-            metadata.dump(passage.metadata, f"The metadata of {what}"),
-            None if passage.encoded_text == passage.text else passage.encoded_text,
-            passage.source,
-            passage.source_hash,
-            metadata.dump(passage.extras, f"The extras of {what}"),
-            digest_of(passage.text_to_encode),
+            id=passage_id,
+            text=text,
+            metadata=metadata.dump(passage.metadata, f"The metadata of {what}"),
+            encoded_text=None if text_to_encode == text else text_to_encode,
+            source=_optional_name(passage.source, f"The source of {what}"),
+            source_hash=_optional_name(passage.source_hash, f"The source_hash of {what}"),
+            extras=metadata.dump(passage.extras, f"The extras of {what}"),
+            digest=digest_of(text_to_encode),
         )
 
     @property
@@ -47,7 +52,7 @@ class Row(NamedTuple):
     @property
     def size(self) -> int:
         """Roughly the bytes that it takes in memory."""
-        return 500 + sum(map(len, filter(None, self)))
+        return _ROW_OVERHEAD_BYTES + sum(map(len, filter(None, self)))
 
     def passage(self) -> Passage:
         return Passage(**self._fields_of_passage())
@@ -67,12 +72,14 @@ class Row(NamedTuple):
         }
 
 
-_OPTIONAL = {
-    "encoded_text": limits.PASSAGE_CHARACTERS,
-    "source": limits.ID_CHARACTERS,
-    "source_hash": limits.ID_CHARACTERS,
-}
+def _text(text: object, what: str) -> str:
+    return limits.clean_text(text, what, limits.PASSAGE_CHARACTERS)
+
+
+def _optional_name(name: object, what: str) -> str | None:
+    return None if name is None else limits.check_text(name, what, limits.ID_CHARACTERS)
 
 
 def digest_of(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    """Identifies the text as the model reads it. Rows with one digest can share their vectors."""
+    return hashlib.sha256(normalize(text).encode()).hexdigest()[:_DIGEST_CHARACTERS]

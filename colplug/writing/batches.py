@@ -1,14 +1,21 @@
-"""Checks what users add, and groups it into the batches that are committed."""
+"""Checks what users add, and groups it into the batches that are committed.
+
+A list is checked whole, before any of it is written. A stream is checked as it is read.
+"""
 
 import itertools
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from colplug import limits
 from colplug.passages import Passage, new_id
 from colplug.quantization.codec import Packed
-from colplug.storage.metadata import dump, load
+from colplug.storage import metadata
 from colplug.storage.rows import Row
+from colplug.utils import foreign
 from colplug.utils.arrays import Array
 
 _BATCH_CHARACTERS = 250_000  # Of text to encode: the most work that a crash can lose.
@@ -16,8 +23,12 @@ _BATCH_VECTORS = 250_000
 _BATCH_BYTES = 16 << 20
 _END = object()
 
+Sources = Mapping[str, Iterable[Passage]] | Iterable[tuple[str, Iterable[Passage]]]
+
 
 class Item(NamedTuple):
+    """A checked passage on its way into the table."""
+
     row: Row
     vectors: Array | Packed | None  # None if the text is to be encoded.
 
@@ -29,88 +40,156 @@ class Batch(NamedTuple):
     replaced: list[str]  # Sources whose other passages are deleted.
 
 
+class _SeenIds:
+    """Refuses one id on different passages of a call, as all but one of them would be lost.
+
+    It keeps a 64-bit hash for each id, and none of the passage.
+    """
+
+    def __init__(self) -> None:
+        self._hashes: dict[str, int] = {}
+
+    def add(self, row: Row, vectors: Array | None = None) -> None:
+        content = _content_hash(row, vectors)
+        if self._hashes.setdefault(row.id, content) != content:
+            of_source = "" if row.source is None else f", one of them in {row.source!r}"
+            raise ValueError(
+                f"The id {row.id!r} is given to different passages{of_source}, and only one could "
+                "be kept. Give each passage an id of its own, or leave the ids out."
+            )
+
+    def forget(self, ids: Iterable[str]) -> None:
+        for passage_id in ids:
+            self._hashes.pop(passage_id, None)
+
+
+def _content_hash(row: Row, vectors: Array | None) -> int:
+    """Equal for exact repeats, within one process."""
+    checksum = None
+    if vectors is not None:
+        checksum = zlib.crc32(np.ascontiguousarray(vectors, np.float32).ravel().data)
+    dicts = map(metadata.with_sorted_keys, (row.metadata, row.extras))
+    return hash((row.text, row.encoded_text, row.source, row.source_hash, *dicts, checksum))
+
+
 def passages_of(
     texts: Iterable[str],
     ids: Iterable[str | None] | None,
     metadatas: Iterable[Mapping[str, Any] | None] | None,
 ) -> Iterable[Passage]:
     """Unchecked passages: a list if `texts` is one, so that all can be checked at once."""
-    passages = (
-        Passage.model_construct(
-            id=new_id() if key is None else key,
-            text=text,
-            metadata={} if metadata is None else metadata,
-            extras={},
-        )
-        for text, key, metadata in _zip(texts, "texts", ids=ids, metadatas=metadatas)
-    )
-    if not isinstance(limits.check_many(texts, "texts"), Sized):
+    is_list = isinstance(limits.check_many(texts, "texts"), Sized)
+    passages = itertools.starmap(_unchecked, _zip(texts, "texts", ids=ids, metadatas=metadatas))
+    if not is_list:
         return passages
     return list(passages if isinstance(metadatas, Sized | None) else detached(passages))
+
+
+def _unchecked(text: Any, passage_id: Any, fields: Any) -> Passage:
+    return Passage.model_construct(
+        id=new_id() if foreign.is_missing(passage_id) else foreign.plain_scalar(passage_id),
+        text=foreign.plain_scalar(text),
+        metadata={} if foreign.is_missing(fields) else fields,
+        extras={},
+    )
 
 
 def detached(passages: Iterable[Passage]) -> Iterator[Passage]:
     """Each with metadata of its own, as a generator may fill one dict again and again."""
     for i, passage in enumerate(passages):
-        own = load(dump(passage.metadata, f"The metadata of passage {i}"))
-        yield passage.model_copy(update={"metadata": own})
+        saved = metadata.dump(passage.metadata, f"The metadata of passage {i}")
+        yield passage.model_copy(update={"metadata": metadata.load(saved)})
+
+
+def check_passages(passages: Iterable[Passage]) -> None:
+    """Raise what adding these in one call would, for a caller that adds them in several."""
+    seen = _SeenIds()
+    for row in _rows_of(passages):
+        seen.add(row)
 
 
 def items_of(
-    passages: Iterable[Passage],
-    vectors: Iterable[Any] | None,
-    dimension: int | None,
-    where: str = "",
+    passages: Iterable[Passage], vectors: Iterable[Any] | None, dimension: int | None
 ) -> Iterable[Item]:
-    """Checked items. A list is checked at once, and a stream as it is read.
+    """Checked items: a list if the passages and their vectors are lists, and else a stream."""
+    rows: Iterable[Row] = _rows_of(passages)
+    if not isinstance(passages, Sized):
+        return _with_vectors(rows, vectors, dimension, streamed=True)
+    rows = list(rows)
+    if isinstance(vectors, Sized | None):
+        return list(_with_vectors(rows, vectors, dimension, streamed=False))
+    seen = _SeenIds()
+    for row in rows:  # Only the vectors are a stream, so the rest is checked now.
+        seen.add(row)
+    return _with_vectors(rows, vectors, dimension, streamed=True)
 
-    `where` follows an item's number in an error.
-    """
+
+def _rows_of(passages: Iterable[Passage], where: str = "") -> Iterator[Row]:
+    """Each passage's row. `where` follows a passage's number in an error."""
 
     def row_of(i: int, passage: Passage) -> Row:
         if not isinstance(passage, Passage):
             raise TypeError(f"Item {i}{where} must be a Passage, not a {type(passage).__name__}.")
         return Row.of(passage, f"passage {i}{where}")
 
-    def check(dimension: int | None) -> Iterator[Item]:
-        for i, (row, given) in enumerate(_zip(rows, "passages", vectors=vectors)):
-            if vectors is None:
-                yield Item(row, None)
-                continue
+    if isinstance(passages, Passage):  # It can be iterated, over its fields.
+        raise TypeError(f"The passages{where} must be a list, not a single Passage.")
+    return itertools.starmap(row_of, enumerate(limits.check_many(passages, "passages")))
+
+
+def _with_vectors(
+    rows: Iterable[Row], vectors: Iterable[Any] | None, dimension: int | None, *, streamed: bool
+) -> Iterator[Item]:
+    seen = _SeenIds()
+    for i, (row, given) in enumerate(_zip(rows, "passages", vectors=vectors)):
+        array = None
+        if vectors is not None:
             what = f"The vectors of passage {i}"
             array = limits.check_vectors(given, what, limits.PASSAGE_VECTORS, dimension)
             dimension = array.shape[1]
-            # A generator may fill one buffer again and again.
-            yield Item(row._replace(digest=None), array.copy() if streamed else array)
+            row = row._replace(digest=None)
+            if streamed:  # A generator may fill one buffer again and again.
+                array = array.copy()
+        seen.add(row, array)
+        yield Item(row, array)
 
-    if isinstance(passages, Passage):  # It can be iterated, over its fields.
-        raise TypeError(f"The passages{where} must be a list, not a single Passage.")
-    rows: Iterable[Row]
-    rows = itertools.starmap(row_of, enumerate(limits.check_many(passages, "passages")))
-    if isinstance(passages, Sized):
-        rows = list(rows)
-    streamed = not isinstance(passages, Sized) or not isinstance(vectors, Sized | None)
-    return check(dimension) if streamed else list(check(dimension))
+
+def replacements(sources: Sources) -> Iterable[Batch]:
+    """A checked group for each source of `replace`: a list, unless `sources` is a stream."""
+    pairs = sources.items() if isinstance(sources, Mapping) else sources
+    groups = _checked_groups(limits.check_many(pairs, "sources"))
+    return list(groups) if isinstance(sources, Sized) else groups
+
+
+def _checked_groups(pairs: Iterable[tuple[str, Iterable[Passage]]]) -> Iterator[Batch]:
+    seen = _SeenIds()
+    ids_by_source: dict[str, list[str]] = {}
+    for group in map(replacement, pairs):
+        (source,) = group.replaced
+        seen.forget(ids_by_source.get(source, ()))  # A source that comes again is replaced again.
+        for item in group.items:
+            seen.add(item.row)
+        ids_by_source[source] = [item.row.id for item in group.items]
+        yield group
 
 
 def replacement(pair: tuple[str, Iterable[Passage]]) -> Batch:
-    """The checked passages that are to take the place of a source's."""
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError("replace takes a dict from each source to its passages, or such pairs.")
-    source, passages = pair
-    limits.check_text(source, "A source", limits.ID_CHARACTERS)
-    checked = items_of(passages, None, None, f" of {source!r}")
-    return Batch([Item(row._replace(source=source), None) for row, _ in checked], [source])
+    name, passages = pair
+    source = limits.check_text(name, "A source", limits.ID_CHARACTERS)
+    rows = _rows_of(passages, f" of {source!r}")
+    return Batch([Item(row._replace(source=source), None) for row in rows], [source])
 
 
 def _zip(first: Iterable[Any], name: str, **others: Iterable[Any] | None) -> Iterator[list[Any]]:
     """`first` beside the others, which must be as long. One that is `None` gives `None`s."""
-    limits.check_many(first, name)
-    for other, values in others.items():
-        limits.check_many(() if values is None else values, other)
+    given = {other: values for other, values in others.items() if values is not None}
+    for other, values in given.items():
+        limits.check_many(values, other)
         if isinstance(first, Sized) and isinstance(values, Sized) and len(first) != len(values):
             raise ValueError(f"There are {len(first):,} {name} but {len(values):,} {other}.")
-    streams = {other: iter(values) for other, values in others.items() if values is not None}
+    streams = {other: iter(values) for other, values in given.items()}
     for count, item in enumerate(itertools.chain(first, [_END])):
         beside = {other: next(stream, _END) for other, stream in streams.items()}
         for other, value in beside.items():
@@ -123,28 +202,40 @@ def _zip(first: Iterable[Any], name: str, **others: Iterable[Any] | None) -> Ite
 
 def batches_of(groups: Iterable[Batch]) -> Iterator[Batch]:
     """Join small groups into batches of a bounded size. No group is split."""
-    batch, filled, replaced = Batch([], []), 0.0, set[str]()
+    pending = _PendingBatch()
     for group in groups:
-        if not replaced.isdisjoint(group.replaced):  # The later replacement must win.
-            yield batch
-            batch, filled, replaced = Batch([], []), 0.0, set()
-        replaced.update(group.replaced)
-        batch.items.extend(group.items)
-        batch.replaced.extend(group.replaced)
-        filled += sum(map(_share, group.items))
-        if filled >= 1:
-            yield batch
-            batch, filled, replaced = Batch([], []), 0.0, set()
-    if batch.items or batch.replaced:
-        yield batch
+        if not pending.sources.isdisjoint(group.replaced):  # The later replacement must win.
+            yield pending.batch
+            pending = _PendingBatch()
+        pending.add(group)
+        if pending.fullness >= 1:
+            yield pending.batch
+            pending = _PendingBatch()
+    if pending.batch.items or pending.batch.replaced:
+        yield pending.batch
 
 
-def _share(item: Item) -> float:
-    row, vectors = item
-    if vectors is None:
-        work = len(row.text_to_encode) / _BATCH_CHARACTERS
+class _PendingBatch:
+    """A batch that is being filled."""
+
+    def __init__(self) -> None:
+        self.batch = Batch([], [])
+        self.sources: set[str] = set()
+        self.fullness = 0.0
+
+    def add(self, group: Batch) -> None:
+        self.batch.items.extend(group.items)
+        self.batch.replaced.extend(group.replaced)
+        self.sources.update(group.replaced)
+        self.fullness += sum(map(_share_of_batch, group.items))
+
+
+def _share_of_batch(item: Item) -> float:
+    """How much of a batch an item fills, by its work or by its memory."""
+    if item.vectors is None:
+        work = len(item.row.text_to_encode) / _BATCH_CHARACTERS
+    elif isinstance(item.vectors, Packed):
+        work = int(item.vectors.lengths[0]) / _BATCH_VECTORS
     else:
-        work = (
-            vectors.lengths[0] if isinstance(vectors, Packed) else len(vectors)
-        ) / _BATCH_VECTORS
-    return max(float(work), row.size / _BATCH_BYTES)
+        work = len(item.vectors) / _BATCH_VECTORS
+    return max(work, item.row.size / _BATCH_BYTES)
