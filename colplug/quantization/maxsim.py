@@ -1,14 +1,33 @@
-"""MaxSim straight from stored codes."""
+"""MaxSim straight from stored codes.
+
+A stored token is its passage's mean plus a residual. So a query token's best similarity is its dot
+product with the mean, taken once in floats, plus its best dot product with a residual, in integers.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from colplug.quantization.codec import Codec, Packed, row_step, unpack_row, widen_all
-from colplug.simd.jit import brief_kernel, helper, kernel
-from colplug.simd.tiles import GROUP, GROUP_BYTES, int8_tile, matmul, multiply_into, quantize_column
+from colplug.quantization import signs
+from colplug.quantization.codec import Codec, Packed
+from colplug.quantization.codes import SCALE_BYTES, row_step, unpack_row, widen_all
+from colplug.quantization.specs import FLOAT16_BITS
+from colplug.simd.jit import brief_kernel, helper, inline, kernel
+from colplug.simd.tiles import (
+    GROUP,
+    GROUP_BYTES,
+    LANES,
+    LOWEST,
+    TILE_ROWS,
+    int8_tile,
+    matmul,
+    multiply_into,
+    quantize_column,
+)
 from colplug.simd.vector import (
+    BLOCK_BYTES,
     Pointer,
+    Vec,
     at,
     keep,
     load,
@@ -21,16 +40,10 @@ from colplug.simd.vector import (
 )
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, TokenVectors
 
-CHUNK = 32  # Tokens that are unpacked at a time.
-_LOWEST = np.float32(-3e38)
+_QUERY_BLOCK = 32  # Candidate generation reads this many query tokens at a time.
+_CHUNK = 32  # Stored tokens that are unpacked at a time.
+_LINE_BYTES = 64  # Of the CPU's cache.
 _NOT_KEPT = np.empty((0, 0), np.float32)
-_LOGISTIC = 0.65  # 0.55 would match a normal distribution, but large errors are commoner.
-
-
-class Goal(NamedTuple):
-    k: int
-    least: int  # Candidates that are scored in any case.
-    misses: float  # How many of the best k may be expected among the unscored.
 
 
 class Query(NamedTuple):
@@ -39,45 +52,27 @@ class Query(NamedTuple):
     tokens: int
     vectors: Floats  # (padded tokens, width); rounded as in `panels`, unless storage is float16
     lanes: Floats  # The same as float panels: (padded tokens / 16, width, 16)
-    panels: Array  # The same as int8 panels
-    steps: Floats
+    panels: Array  # The same as int8 panels: (padded tokens / 16, panel bytes)
+    steps: Floats  # What one level of `panels` and `tables` is worth: (padded tokens,)
+    tables: Bytes  # The same as tables for `int1` storage, or no columns: (padded tokens, bytes)
+
+
+_QueryArrays = tuple[Floats, Floats, Array, Floats, Bytes]
+Operands = tuple[int, Floats, Array, Floats, Bytes, Bytes, Ints, Ints, Array, int, Bytes]
 
 
 def prepare(vectors: TokenVectors, codec: Codec) -> Query:
-    if codec.bits == 16:
+    """A query of (tokens, dimension) vectors, ready to be scored. They may have any length."""
+    if not codec.spec.quantized:
         return prepare_rotated(codec.rotate(vectors), codec)
     plain = np.require(vectors, np.float32, ["C", "W"])
-    return Query(len(vectors), *_rotate_and_prepare(plain, codec.rotation))
+    arrays = _rotate_and_prepare(plain, codec.rotation, codec.bits, codec.code_bytes)
+    return Query(len(vectors), *arrays)
 
 
 def prepare_rotated(vectors: Floats, codec: Codec) -> Query:
-    return Query(len(vectors), *_prepare(vectors, codec.bits < 16))
-
-
-@brief_kernel
-def _rotate_and_prepare(vectors: Floats, rotation: Floats) -> tuple[Floats, Floats, Array, Floats]:
-    rotated = np.empty((len(vectors), 16 * len(rotation)), np.float32)
-    multiply_into(vectors, rotation, rotated)
-    return _prepare(rotated, len(rotation) > 0)
-
-
-@brief_kernel
-def _prepare(rotated: Floats, rounded: bool) -> tuple[Floats, Floats, Array, Floats]:
-    tokens, width = rotated.shape
-    count = (tokens + 31) & -32
-    vectors, steps = np.zeros((count, width), np.float32), np.zeros(count, np.float32)
-    lanes = np.zeros((count >> 4, width, 16), np.float32)
-    panels = np.zeros((count >> 4, width // GROUP * GROUP_BYTES), np.int8)
-    for t in range(tokens):
-        for i in range(width):
-            vectors[t, i] = rotated[t, i]
-        panel = at(panels, (t >> 4) * panels.shape[1])
-        steps[t] = quantize_column(at(vectors, t * width), width, panel, t & 15)
-        for i in range(width):
-            if not rounded:
-                vectors[t, i] = rotated[t, i]
-            lanes[t >> 4, i, t & 15] = vectors[t, i]
-    return vectors, lanes, panels, steps
+    """As `prepare`, for (tokens, width) vectors that are in the kernels' space already."""
+    return Query(len(vectors), *_prepare(vectors, codec.bits, codec.code_bytes))
 
 
 def score(query: Query, packed: Packed, codec: Codec) -> Floats:
@@ -95,8 +90,217 @@ def best_per_token(query: Query, packed: Packed, codec: Codec) -> Floats:
     scores = np.empty(len(packed.starts), np.float32)
     best = np.empty((len(scores), len(query.steps)), np.float32)
     _match_range(operands(query, packed, codec), 0, len(scores), scores, best)
-    best[packed.lengths == 0] = -np.inf
     return best[:, : query.tokens]
+
+
+def operands(query: Query, packed: Packed, codec: Codec) -> Operands:
+    """What `score_range` reads. Numba takes a plain tuple far more quickly than a named one."""
+    asked = query.tokens, query.lanes, query.panels, query.steps, query.tables
+    stored = packed.codes, packed.starts, packed.lengths, packed.means.view(np.uint16)
+    return *asked, *stored, codec.bits, codec.levels
+
+
+@kernel
+def score_range(operands: Operands, first: int, stop: int, scores: Floats) -> None:
+    """Write the `score` of passages `first` up to `stop` into `scores[first:stop]`."""
+    _match_range(operands, first, stop, scores, scores[:0].reshape(0, 0))
+
+
+@brief_kernel
+def _rotate_and_prepare(
+    vectors: Floats, rotation: Floats, bits: int, code_bytes: int
+) -> _QueryArrays:
+    """`_prepare` for (tokens, dimension) vectors and a (width / 16, dimension, 16) rotation."""
+    rotated = np.empty((len(vectors), LANES * len(rotation)), np.float32)
+    multiply_into(vectors, rotation, rotated)
+    return _prepare(rotated, bits, code_bytes)
+
+
+@brief_kernel
+def _prepare(rotated: Floats, bits: int, code_bytes: int) -> _QueryArrays:
+    """The arrays of a `Query`, from (tokens, width) vectors."""
+    tokens, width = rotated.shape
+    count = (tokens + _QUERY_BLOCK - 1) // _QUERY_BLOCK * _QUERY_BLOCK
+    vectors = np.zeros((count, width), np.float32)
+    lanes = np.zeros((count // LANES, width, LANES), np.float32)
+    panels = np.zeros((count // LANES, width // GROUP * GROUP_BYTES), np.int8)
+    steps = np.zeros(count, np.float32)
+    tables = np.zeros((count, signs.table_bytes(code_bytes) if bits == 1 else 0), np.uint8)
+    for t in range(tokens):
+        block, lane = divmod(t, LANES)
+        vector = at(vectors, t * width)
+        for i in range(width):
+            vector[i] = rotated[t, i]
+        least_step = signs.least_step(vector, code_bytes) if bits == 1 else np.float32(0)
+        panel = at(panels, block * panels.shape[1])
+        steps[t] = quantize_column(vector, width, least_step, panel, lane)
+        if bits == 1:
+            signs.write_tables(vector, code_bytes, steps[t], at(tables, t * tables.shape[1]))
+        if bits == FLOAT16_BITS:  # Its kernel works in floats, so the rounding is undone.
+            for i in range(width):
+                vector[i] = rotated[t, i]
+        column = at(lanes, block * width * LANES + lane)
+        for i in range(width):
+            column[i * LANES] = vector[i]
+    return vectors, lanes, panels, steps, tables
+
+
+@kernel
+def _match_range(operands: Operands, first: int, stop: int, scores: Floats, kept: Floats) -> None:
+    """Score passages `first` up to `stop` into `scores`: (passages,).
+
+    Each query token's best similarity goes in `kept`, if that has rows: (passages, padded tokens).
+    """
+    tokens, lanes, panels, steps, tables, codes, starts, lengths, means, bits, levels = operands
+    width = lanes.shape[1]
+    row_bytes = codes.shape[1]
+    rotated = means.shape[1]
+    blocks = (tokens + LANES - 1) // LANES
+    chunk = signs.TILE_TOKENS if bits == 1 else _CHUNK
+
+    space = np.zeros(_LINE_BYTES + _scratch_bytes(bits, width, row_bytes), np.uint8)
+    scratch = at(space, -np.int64(space.ctypes.data) % _LINE_BYTES)
+    floats = np.zeros(width + len(steps), np.float32)
+    mean = at(floats, 0)
+    best = at(floats, width)
+
+    for p in range(first, stop):
+        for b in range(blocks):
+            store(best, LANES * b, splat(LOWEST, LANES))
+        for t in range(0, lengths[p], chunk):
+            code = at(codes, (starts[p] + t) * row_bytes)
+            count = min(chunk, lengths[p] - t)
+            ahead = at(code, chunk * row_bytes)
+            if t + chunk >= lengths[p] and p + 1 < len(starts):
+                ahead = at(codes, starts[p + 1] * row_bytes)
+            if bits == FLOAT16_BITS:
+                _best_of_floats(code, row_bytes, count, at(lanes, 0), width, blocks, scratch, best)
+            elif bits == 1:
+                signs.best_of_signs(
+                    code, row_bytes, count, ahead, at(tables, 0), tokens, scratch, best
+                )
+            else:
+                table = load(levels, 0, BLOCK_BYTES)
+                _unpack_chunk(code, row_bytes, count, ahead, bits, table, width, scratch)
+                _best_of_rows(scratch, count, at(panels, 0), width, blocks, best)
+
+        widen_all(at(means, p * rotated), rotated, mean)
+        sums = splat(np.float32(0), LANES)
+        for b in range(blocks):
+            similarities = load(best, LANES * b, LANES)
+            if bits != FLOAT16_BITS:
+                on_mean = _dots_with(mean, width, at(lanes, LANES * b * width))
+                similarities = similarities * load(steps, LANES * b, LANES) + on_mean
+            if not lengths[p]:
+                similarities = splat(np.float32(-np.inf), LANES)
+            if len(kept):
+                store(kept, p * kept.shape[1] + LANES * b, similarities)
+            sums += similarities  # A padding token's vector and step are zero.
+        scores[p] = total(sums) / tokens
+    keep(space)
+    keep(floats)
+
+
+@inline
+def _scratch_bytes(bits: int, width: int, row_bytes: int) -> int:
+    """The space for one chunk of tokens, in the form that its storage's kernel reads."""
+    if bits == 1:
+        return signs.scratch_bytes(row_bytes - SCALE_BYTES)
+    float_bytes = 4
+    if bits == FLOAT16_BITS:
+        return _CHUNK * (width + LANES) * float_bytes
+    return _CHUNK * (width + float_bytes)
+
+
+@inline
+def _dots_with(vector: Pointer, width: int, panel: Pointer) -> Vec:
+    """The dot products of a (width, 16) float panel's columns with a (width,) vector."""
+    a = b = c = d = splat(np.float32(0), LANES)  # Four sums keep enough additions in flight.
+    for i in range(0, width, 4):
+        a += load(panel, LANES * i, LANES) * vector[i]
+        b += load(panel, LANES * (i + 1), LANES) * vector[i + 1]
+        c += load(panel, LANES * (i + 2), LANES) * vector[i + 2]
+        d += load(panel, LANES * (i + 3), LANES) * vector[i + 3]
+    return (a + b) + (c + d)
+
+
+@inline
+def _row_steps(rows: Pointer, width: int) -> Pointer:
+    """Where the steps of a chunk of rows lie: straight after the rows."""
+    return retype(at(rows, _CHUNK * width), np.float32)
+
+
+@inline
+def _unpack_chunk(
+    code: Pointer,
+    row_bytes: int,
+    count: int,
+    ahead: Pointer,
+    bits: int,
+    levels: Vec,
+    width: int,
+    rows: Pointer,
+) -> None:
+    """Write `count` tokens as (32, width) rows and their steps, and prefetch those `ahead`.
+
+    The last token is repeated to fill a tile, which changes no maximum.
+    """
+    code_bytes = row_bytes - SCALE_BYTES
+    row_steps = _row_steps(rows, width)
+    for r in range((count + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS):
+        token = at(code, min(r, count - 1) * row_bytes)
+        unpack_row(token, code_bytes, bits, levels, at(rows, r * width))
+        row_steps[r] = row_step(token, code_bytes)
+        prefetch(ahead, r * row_bytes)
+
+
+@inline
+def _best_of_rows(
+    rows: Pointer, count: int, panels: Pointer, width: int, blocks: int, best: Pointer
+) -> None:
+    """Raise `best`, (blocks * 16,) in the query's steps, to its dot products with `count` rows."""
+    row_steps = _row_steps(rows, width)
+    for b in range(blocks):
+        panel = at(panels, b * (width // GROUP * GROUP_BYTES))
+        peak = load(best, LANES * b, LANES)
+        for r in range(0, count, TILE_ROWS):
+            w, x, y, z = int8_tile(at(rows, r * width), width, panel)
+            peak = maximum(peak, maximum(w * row_steps[r], x * row_steps[r + 1]))
+            peak = maximum(peak, maximum(y * row_steps[r + 2], z * row_steps[r + 3]))
+        store(best, LANES * b, peak)
+
+
+@helper
+def _best_of_floats(
+    code: Pointer,
+    row_bytes: int,
+    count: int,
+    lanes: Pointer,
+    width: int,
+    blocks: int,
+    scratch: Pointer,
+    best: Pointer,
+) -> None:
+    """Raise `best`, (blocks * 16,), to the query's dot products with `count` float16 tokens."""
+    dimension = row_bytes // 2
+    vectors = retype(scratch, np.float32)
+    dots = at(vectors, _CHUNK * width)
+    widen_all(retype(code, np.uint16), count * dimension, vectors)
+    for b in range(blocks):
+        matmul(vectors, dimension, count, dimension, at(lanes, LANES * b * width), dots, LANES)
+        peak = load(best, LANES * b, LANES)
+        for r in range(count):
+            peak = maximum(peak, load(dots, LANES * r, LANES))
+        store(best, LANES * b, peak)
+
+
+_LOGISTIC = 0.65  # 0.55 would match a normal distribution, but large errors are commoner.
+
+
+class Goal(NamedTuple):
+    k: int
+    least: int  # Candidates that are scored in any case.
+    misses: float  # How many of the best k may be expected among the unscored.
 
 
 def score_until_sure(
@@ -115,15 +319,6 @@ def score_until_sure(
     """
     given = operands(query, packed, codec)
     return _score_until_sure(given, len(packed.starts), guesses, scores, done, *goal)
-
-
-Operands = tuple[int, Floats, Array, Floats, Bytes, Ints, Ints, Array, int, Bytes]
-
-
-def operands(query: Query, packed: Packed, codec: Codec) -> Operands:
-    """A plain tuple, which Numba takes far more quickly than a named one."""
-    stored = *packed[:3], packed.means.view(np.uint16), codec.bits, codec.levels
-    return query.tokens, query.lanes, query.panels, query.steps, *stored
 
 
 @kernel
@@ -173,76 +368,3 @@ def _wanted(guesses: Floats, scores: Floats, k: int, misses: float) -> int:
             if misses < 0:
                 return i + 1
     return done
-
-
-@kernel
-def score_range(operands: Operands, first: int, stop: int, scores: Floats) -> None:
-    """Write the `score` of passages `first` up to `stop` into `scores[first:stop]`."""
-    _match_range(operands, first, stop, scores, scores[:0].reshape(0, 0))
-
-
-@kernel
-def _match_range(operands: Operands, first: int, stop: int, scores: Floats, kept: Floats) -> None:
-    tokens, lanes, panels, steps, codes, starts, lengths, means, bits, levels = operands
-    width, row_bytes, size = lanes.shape[1], codes.shape[1], means.shape[1]
-    floats = np.zeros(CHUNK * (16 + width) + width + len(steps), np.float32)
-    wide, scratch = at(floats, 0), at(floats, CHUNK * width)
-    mean, best = at(scratch, CHUNK * 16), at(scratch, CHUNK * 16 + width)
-    blocks, rows = (tokens + 15) >> 4, retype(wide, np.uint8)
-    for p in range(first, stop):
-        for b in range(blocks):
-            store(best, 16 * b, splat(_LOWEST, 16))
-        for t in range(0, lengths[p], CHUNK):
-            code, count = at(codes, (starts[p] + t) * row_bytes), min(CHUNK, lengths[p] - t)
-            last = t + CHUNK >= lengths[p] and p + 1 < len(starts)
-            ahead = at(codes, starts[p + 1] * row_bytes) if last else at(code, CHUNK * row_bytes)
-            if bits == 16:
-                _best_of_floats(code, row_bytes, count, lanes, blocks, wide, scratch, best)
-                continue
-            for r in range((count + 3) & -4):
-                token = at(code, min(r, count - 1) * row_bytes)
-                unpack_row(token, row_bytes - 2, bits, load(levels, 0, 16), at(rows, r * width))
-                scratch[r] = row_step(token, row_bytes - 2)
-                prefetch(ahead, r * row_bytes)
-            for b in range(blocks):
-                panel, peak = at(panels, b * panels.shape[1]), load(best, 16 * b, 16)
-                for r in range(0, count, 4):
-                    w, x, y, z = int8_tile(at(rows, r * width), width, panel)
-                    peak = maximum(peak, maximum(w * scratch[r], x * scratch[r + 1]))
-                    peak = maximum(peak, maximum(y * scratch[r + 2], z * scratch[r + 3]))
-                store(best, 16 * b, peak)
-        widen_all(at(means, p * size), size, mean)
-        sums = splat(np.float32(0), 16)
-        for b in range(blocks):
-            peak = load(best, 16 * b, 16)
-            peak = peak if bits == 16 else peak * load(steps, 16 * b, 16)
-            for i in range(0, size, 2):
-                line = at(lanes, 16 * (b * width + i))
-                peak += load(line, 0, 16) * mean[i] + load(line, 16, 16) * mean[i + 1]
-            sums += peak
-            if len(kept):
-                store(kept, p * kept.shape[1] + 16 * b, peak)
-        scores[p] = total(sums) / tokens if lengths[p] else -np.inf
-    keep(floats)
-
-
-@helper
-def _best_of_floats(
-    code: Pointer,
-    row_bytes: int,
-    count: int,
-    lanes: Floats,
-    blocks: int,
-    wide: Pointer,
-    dots: Pointer,
-    best: Pointer,
-) -> None:
-    dimension = row_bytes >> 1
-    widen_all(retype(code, np.uint16), count * dimension, wide)
-    for b in range(blocks):
-        panel = at(lanes, 16 * b * lanes.shape[1])
-        matmul(wide, dimension, count, dimension, panel, dots, 16)
-        peak = load(best, 16 * b, 16)
-        for r in range(count):
-            peak = maximum(peak, load(dots, 16 * r, 16))
-        store(best, 16 * b, peak)

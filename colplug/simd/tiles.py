@@ -7,6 +7,9 @@ with `dimension % 4` in {0, 1}, or those in {2, 3}. Quantization bounds the leng
 set of 32, by `ROW_NORM` for rows and `PANEL_NORM` for columns, so by Cauchy-Schwarz no lane can
 overflow, whatever the data. The rows' offset of 128 does wrap around, and is cancelled by the value
 that each lane starts from. A CPU with VNNI adds in 32 bits instead, to the very same result.
+
+A panel holds one block for each group. A block starts with the int16 sum of each set of 32, two to
+a column. Then come 16 *quads*: 4 consecutive dimensions of each column in turn.
 """
 
 import numpy as np
@@ -29,37 +32,52 @@ from colplug.simd.vector import (
     store,
     total,
 )
-from colplug.utils.arrays import Array, Floats, aligned_zeros
+from colplug.utils.arrays import Array, Floats, aligned, aligned_zeros
 
-GROUP = 64
-GROUP_BYTES = 64 + 16 * GROUP  # In a panel: the int16 sum of each set of 32, then the weights.
+LANES = 16  # Floats in a vector, and so columns in a panel.
+TILE_ROWS = 4
+GROUP = 64  # Dimensions.
+_QUAD = 4  # Dimensions.
+_QUADS = GROUP // _QUAD
+_QUAD_BYTES = _QUAD * LANES
+_SUMS_BYTES = 2 * 2 * LANES
+GROUP_BYTES = _SUMS_BYTES + _QUADS * _QUAD_BYTES
+_HALF_LANES = LANES // 2  # Without VNNI, a tile is computed as a left and a right half.
+_HALF_BYTES = _QUAD_BYTES // 2
+
+ROW_ZERO = 128
 # Rounding can add sqrt(32) / 2 to each norm: (252 + 2.83) * (125 + 2.83) < 2 ** 15.
-ROW_NORM, ROW_MAX = 252.0, 127.0
-PANEL_NORM, PANEL_MAX = 125.0, 64.0  # Two products must also fit: 2 * 255 * 64 < 2 ** 15.
+ROW_NORM = 252.0
+PANEL_NORM = 125.0
+ROW_MAX = 127.0
+PANEL_MAX = 64.0  # Two products must also fit: 2 * 255 * 64 < 2 ** 15.
+
+TINY = 1e-30  # Stands in for a zero that would be divided by.
+LOWEST = np.float32(-3e38)  # Where a running maximum starts.
 _ROUND = np.float32(1.5 * 2**23)  # Adding this leaves the nearest integer in a float's low bits.
+_FIRST_PAIR = np.array([-1, -1, 0, 0], np.int32)  # A mask for lanes 0 and 1 of a quad.
+_CACHED_ROWS = 32  # Float rows that stay in the L1 cache while every panel passes by.
+_PAIRED_PANELS = "+avx512f" in FEATURES  # One panel leaves half of such a CPU's multipliers idle.
 
 
 @inline
 def _step_size(values: Pointer, width: int, norm: float, peak: float) -> np.float32:
-    """The smallest quantization step that keeps `values` within a norm and a peak."""
-    worst_pair = worst_square = np.float32(0)
-    squares = splat(np.float32(0), 16)
+    """The smallest step that keeps each set of 32 within `norm`, and each value within `peak`."""
+    worst_set = np.float32(0)
+    squares = splat(np.float32(0), LANES)
     for group in range(0, width, GROUP):
-        sums = splat(np.float32(0), 4)
-        for i in range(group, group + GROUP, 16):
-            a, b = load(values, i, 4), load(values, i + 4, 4)
-            c, d = load(values, i + 8, 4), load(values, i + 12, 4)
+        sums = splat(np.float32(0), _QUAD)
+        for i in range(group, group + GROUP, LANES):
+            a = load(values, i, _QUAD)
+            b = load(values, i + _QUAD, _QUAD)
+            c = load(values, i + 2 * _QUAD, _QUAD)
+            d = load(values, i + 3 * _QUAD, _QUAD)
             sums += (a * a + b * b) + (c * c + d * d)
-            wide = load(values, i, 16)
+            wide = load(values, i, LANES)
             squares = maximum(squares, wide * wide)
-        # Clearing the upper or the lower 64 bits separates the two sets of dimensions.
-        low = total(retype(retype(sums, np.int64) & load(_LOW_HALF, 0, 2), np.float32))
-        worst_pair = max(worst_pair, low, total(sums) - low)
-    worst_square = largest(squares)
-    return np.float32(max(np.sqrt(worst_pair) / norm, np.sqrt(worst_square) / peak, 1e-30))
-
-
-_LOW_HALF = np.array([-1, 0], np.int64)
+        first_set = total(retype(retype(sums, np.int32) & load(_FIRST_PAIR, 0, _QUAD), np.float32))
+        worst_set = max(worst_set, first_set, total(sums) - first_set)
+    return np.float32(max(np.sqrt(worst_set) / norm, np.sqrt(largest(squares)) / peak, TINY))
 
 
 @helper
@@ -67,75 +85,95 @@ def quantize_row(values: Pointer, width: int, row: Pointer) -> np.float32:
     """Write `width` floats (a multiple of 64) as a row of bytes, and return the step."""
     step = _step_size(values, width, ROW_NORM, ROW_MAX)
     inverse = np.float32(1) / step
-    for i in range(0, width, 16):
-        rounded = retype(load(values, i, 16) * inverse + (_ROUND + np.float32(128)), np.int32)
-        store(row, i, convert(rounded, np.uint8))
+    for i in range(0, width, LANES):
+        rounded = load(values, i, LANES) * inverse + (_ROUND + np.float32(ROW_ZERO))
+        store(row, i, convert(retype(rounded, np.int32), np.uint8))
     return step
 
 
 @helper
-def quantize_column(values: Pointer, width: int, panel: Pointer, column: int) -> np.float32:
+def quantize_column(
+    values: Pointer, width: int, least_step: np.float32, panel: Pointer, column: int
+) -> np.float32:
     """Write `width` floats as one column of a panel, round them in place, and return the step."""
-    step = _step_size(values, width, PANEL_NORM, PANEL_MAX)
+    step = np.float32(max(least_step, _step_size(values, width, PANEL_NORM, PANEL_MAX)))
     inverse = np.float32(1) / step
     for group in range(width // GROUP):
         block = at(panel, group * GROUP_BYTES)
         for half in range(2):
-            added = np.int64(0)
-            for quad in range(GROUP // 4):
+            set_sum = np.int64(0)
+            for quad in range(_QUADS):
+                given = at(values, group * GROUP + _QUAD * quad)
+                levels = at(block, _SUMS_BYTES + _QUAD_BYTES * quad + _QUAD * column)
                 for i in range(2 * half, 2 * half + 2):
-                    level = np.rint(values[group * GROUP + 4 * quad + i] * inverse)
-                    values[group * GROUP + 4 * quad + i] = level * step
-                    block[64 + 64 * quad + 4 * column + i] = np.int8(level)
-                    added += np.int64(level)
-            retype(block, np.int16)[2 * column + half] = np.int16(added)
+                    level = np.rint(given[i] * inverse)
+                    given[i] = level * step
+                    levels[i] = np.int8(level)
+                    set_sum += np.int64(level)
+            retype(block, np.int16)[2 * column + half] = np.int16(set_sum)
     return step
 
 
 @inline
-def _four_bytes(row: Pointer, index: int) -> Vec:
-    return retype(splat(retype(row, np.int32)[index], 8), np.uint8)
+def _add_by_pairs(sums: tuple[Vec, Vec], row: Pointer, left: Vec, right: Vec) -> tuple[Vec, Vec]:
+    """A row's int16 sums, plus its next 4 bytes times the two halves of a panel's quad."""
+    copies = retype(splat(retype(row, np.int32)[0], _HALF_LANES), np.uint8)
+    return sums[0] + pair_products(copies, left), sums[1] + pair_products(copies, right)
 
 
 @inline
 def _tile_by_pairs(rows: Pointer, width: int, panel: Pointer) -> tuple[Vec, Vec, Vec, Vec]:
-    sum0 = sum1 = sum2 = sum3 = splat(np.int32(0), 16)
-    for group in range(width >> 6):
-        block, row = at(panel, group * GROUP_BYTES), at(rows, group * GROUP)
-        a0 = b0 = c0 = d0 = retype(load(block, 0, 32), np.int16) * -128
-        a1 = b1 = c1 = d1 = retype(load(block, 32, 32), np.int16) * -128
-        for quad in range(min(GROUP, width) >> 2):
-            left, right = load(block, 64 + 64 * quad, 32), load(block, 96 + 64 * quad, 32)
-            x = _four_bytes(row, quad)
-            a0, a1 = a0 + pair_products(x, left), a1 + pair_products(x, right)
-            x = _four_bytes(at(row, width), quad)
-            b0, b1 = b0 + pair_products(x, left), b1 + pair_products(x, right)
-            x = _four_bytes(at(row, 2 * width), quad)
-            c0, c1 = c0 + pair_products(x, left), c1 + pair_products(x, right)
-            x = _four_bytes(at(row, 3 * width), quad)
-            d0, d1 = d0 + pair_products(x, left), d1 + pair_products(x, right)
-        sum0, sum1 = sum0 + pair_sums(a0, a1), sum1 + pair_sums(b0, b1)
-        sum2, sum3 = sum2 + pair_sums(c0, c1), sum3 + pair_sums(d0, d1)
+    """The integer tile in 16-bit lanes, which are widened after each group."""
+    sum0 = sum1 = sum2 = sum3 = splat(np.int32(0), LANES)
+    for group in range(width // GROUP):
+        block = at(panel, group * GROUP_BYTES)
+        left_offset = retype(load(block, 0, _HALF_BYTES), np.int16) * -ROW_ZERO
+        right_offset = retype(load(block, _HALF_BYTES, _HALF_BYTES), np.int16) * -ROW_ZERO
+        a = b = c = d = left_offset, right_offset
+        # With a constant bound, LLVM would unroll this loop and run out of registers.
+        for quad in range(min(GROUP, width) // _QUAD):
+            left = load(block, _SUMS_BYTES + _QUAD_BYTES * quad, _HALF_BYTES)
+            right = load(block, _SUMS_BYTES + _QUAD_BYTES * quad + _HALF_BYTES, _HALF_BYTES)
+            row = at(rows, group * GROUP + _QUAD * quad)
+            a = _add_by_pairs(a, row, left, right)
+            b = _add_by_pairs(b, at(row, width), left, right)
+            c = _add_by_pairs(c, at(row, 2 * width), left, right)
+            d = _add_by_pairs(d, at(row, 3 * width), left, right)
+        sum0 += pair_sums(a[0], a[1])
+        sum1 += pair_sums(b[0], b[1])
+        sum2 += pair_sums(c[0], c[1])
+        sum3 += pair_sums(d[0], d[1])
     return sum0, sum1, sum2, sum3
 
 
 @inline
+def _add_by_quads(sums: tuple[Vec, Vec], row: Pointer, even: Vec, odd: Vec) -> tuple[Vec, Vec]:
+    """A row's int32 sums, plus its next 8 bytes times two of a panel's quads."""
+    quads = retype(row, np.int32)
+    even_sums = add_quads(sums[0], splat(quads[0], LANES), even)
+    odd_sums = add_quads(sums[1], splat(quads[1], LANES), odd)
+    return even_sums, odd_sums
+
+
+@inline
 def _tile_by_quads(rows: Pointer, width: int, panel: Pointer) -> tuple[Vec, Vec, Vec, Vec]:
-    """Two sums a row keep enough additions in flight."""
-    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = offset = splat(np.int32(0), 16)
-    for group in range(width >> 6):
-        block, a = at(panel, group * GROUP_BYTES), retype(at(rows, group * GROUP), np.int32)
-        b, c, d = at(a, width >> 2), at(a, width >> 1), at(a, 3 * width >> 2)
-        pairs = retype(load(block, 0, 64), np.int32)
-        offset += (pairs >> 16) + (pairs << 16 >> 16)
-        for i in range(0, 16, 2):
-            x, y = load(block, 64 + 64 * i, 64), load(block, 128 + 64 * i, 64)
-            a0, a1 = add_quads(a0, splat(a[i], 16), x), add_quads(a1, splat(a[i + 1], 16), y)
-            b0, b1 = add_quads(b0, splat(b[i], 16), x), add_quads(b1, splat(b[i + 1], 16), y)
-            c0, c1 = add_quads(c0, splat(c[i], 16), x), add_quads(c1, splat(c[i + 1], 16), y)
-            d0, d1 = add_quads(d0, splat(d[i], 16), x), add_quads(d1, splat(d[i + 1], 16), y)
-    offset = offset << 7
-    return a0 + a1 - offset, b0 + b1 - offset, c0 + c1 - offset, d0 + d1 - offset
+    """The integer tile by VNNI. Two sums a row keep enough additions in flight."""
+    column_sums = splat(np.int32(0), LANES)
+    a = b = c = d = column_sums, column_sums
+    for group in range(width // GROUP):
+        block = at(panel, group * GROUP_BYTES)
+        set_sums = retype(load(block, 0, _SUMS_BYTES), np.int32)
+        column_sums += (set_sums >> 16) + (set_sums << 16 >> 16)  # Each lane holds two int16.
+        for quad in range(0, _QUADS, 2):
+            even = load(block, _SUMS_BYTES + _QUAD_BYTES * quad, _QUAD_BYTES)
+            odd = load(block, _SUMS_BYTES + _QUAD_BYTES * (quad + 1), _QUAD_BYTES)
+            row = at(rows, group * GROUP + _QUAD * quad)
+            a = _add_by_quads(a, row, even, odd)
+            b = _add_by_quads(b, at(row, width), even, odd)
+            c = _add_by_quads(c, at(row, 2 * width), even, odd)
+            d = _add_by_quads(d, at(row, 3 * width), even, odd)
+    offset = column_sums * ROW_ZERO
+    return a[0] + a[1] - offset, b[0] + b[1] - offset, c[0] + c[1] - offset, d[0] + d[1] - offset
 
 
 _tile = _tile_by_quads if "+avx512vnni" in FEATURES else _tile_by_pairs
@@ -152,7 +190,31 @@ def int8_tile(rows: Pointer, width: int, panel: Pointer) -> tuple[Vec, Vec, Vec,
 @inline
 def centred(row: Pointer) -> Vec:
     """16 of a row's values, in steps."""
-    return convert(load(row, 0, 16), np.float32) - 128.0
+    return convert(load(row, 0, LANES), np.float32) - ROW_ZERO
+
+
+@inline
+def _tile_rows(rows: Pointer, stride: int, first: int, count: int) -> tuple[Pointer, ...]:
+    """Four rows from `first` on. Past the end of `count` rows, the last one is repeated."""
+    last = count - 1
+    return (
+        at(rows, first * stride),
+        at(rows, min(first + 1, last) * stride),
+        at(rows, min(first + 2, last) * stride),
+        at(rows, min(first + 3, last) * stride),
+    )
+
+
+@inline
+def _add_line(sums: tuple[Vec, ...], rows: tuple[Pointer, ...], k: int, line: Vec) -> Vec:
+    """Four rows' sums, each plus the row's value `k` times a line of a float panel."""
+    a, b, c, d = sums
+    return (
+        a + line * rows[0][k],
+        b + line * rows[1][k],
+        c + line * rows[2][k],
+        d + line * rows[3][k],
+    )
 
 
 @helper
@@ -160,38 +222,60 @@ def matmul(
     rows: Pointer, stride: int, count: int, depth: int, panel: Pointer, out: Pointer, pitch: int
 ) -> None:
     """`count` float rows, `stride` apart, times a (depth, 16) panel, into rows `pitch` apart."""
-    for first in range(0, count, 4):
-        # Past the end, the last row is computed again.
-        i0, i1 = first, min(first + 1, count - 1)
-        i2, i3 = min(first + 2, count - 1), min(first + 3, count - 1)
-        r0, r1 = at(rows, i0 * stride), at(rows, i1 * stride)
-        r2, r3 = at(rows, i2 * stride), at(rows, i3 * stride)
-        a = b = c = d = splat(np.float32(0), 16)
+    zero = splat(np.float32(0), LANES)
+    for first in range(0, count, TILE_ROWS):
+        inputs = _tile_rows(rows, stride, first, count)
+        sums = zero, zero, zero, zero
         for k in range(depth):
-            line = load(panel, 16 * k, 16)
-            a, b, c, d = a + line * r0[k], b + line * r1[k], c + line * r2[k], d + line * r3[k]
-        store(out, i0 * pitch, a)
-        store(out, i1 * pitch, b)
-        store(out, i2 * pitch, c)
-        store(out, i3 * pitch, d)
+            sums = _add_line(sums, inputs, k, load(panel, LANES * k, LANES))
+        outputs = _tile_rows(out, pitch, first, count)
+        for r in range(TILE_ROWS):
+            store(outputs[r], 0, sums[r])
+
+
+@helper
+def _matmul_pair(
+    rows: Pointer, count: int, depth: int, panels: Pointer, out: Pointer, pitch: int
+) -> None:
+    """As `matmul`, for (count, depth) rows and two consecutive panels."""
+    zero = splat(np.float32(0), LANES)
+    for first in range(0, count, TILE_ROWS):
+        inputs = _tile_rows(rows, depth, first, count)
+        left = right = zero, zero, zero, zero
+        for k in range(depth):
+            left = _add_line(left, inputs, k, load(panels, LANES * k, LANES))
+            right = _add_line(right, inputs, k, load(panels, LANES * (depth + k), LANES))
+        outputs = _tile_rows(out, pitch, first, count)
+        for r in range(TILE_ROWS):
+            store(outputs[r], 0, left[r])
+            store(outputs[r], LANES, right[r])
 
 
 @kernel
 def multiply_into(rows: Floats, panels: Floats, out: Floats) -> None:
+    """(count, depth) rows times (panels, depth, 16) float panels, into (count, 16 * panels)."""
     count, depth = rows.shape
-    for first in range(0, count, 32):
-        for p in range(len(panels)):
-            panel, corner = at(panels, p * depth * 16), at(out, first * out.shape[1] + 16 * p)
-            some = min(32, count - first)
-            matmul(at(rows, first * depth), depth, some, depth, panel, corner, out.shape[1])
+    pitch = out.shape[1]
+    paired = len(panels) // 2 * 2 if _PAIRED_PANELS else 0
+    for first in range(0, count, _CACHED_ROWS):
+        inputs = at(rows, first * depth)
+        outputs = at(out, first * pitch)
+        taken = min(_CACHED_ROWS, count - first)
+        for p in range(0, paired, 2):
+            pair = at(panels, p * depth * LANES)
+            _matmul_pair(inputs, taken, depth, pair, at(outputs, p * LANES), pitch)
+        for p in range(paired, len(panels)):
+            panel = at(panels, p * depth * LANES)
+            matmul(inputs, depth, taken, depth, panel, at(outputs, p * LANES), pitch)
 
 
 @kernel
 def _quantize_columns(columns: Floats, panels: Array, steps: Floats) -> None:
+    """Fill (count / 16, panel bytes) panels and (count,) steps from (count, width) columns."""
     count, width = columns.shape
     for c in range(count):
-        panel = at(panels, (c >> 4) * panels.shape[1])
-        steps[c] = quantize_column(at(columns, c * width), width, panel, c & 15)
+        panel = at(panels, c // LANES * panels.shape[1])
+        steps[c] = quantize_column(at(columns, c * width), width, np.float32(0), panel, c % LANES)
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -208,21 +292,22 @@ def padded(matrix: Array, rows: int, columns: int) -> Floats:
 
 def int8_panels(columns: Array) -> tuple[Array, Floats]:
     """Quantize (count, depth) vectors, 16 to a panel. Returns the panels and each vector's step."""
-    columns = padded(columns, 16, GROUP)
-    shape = len(columns) // 16, columns.shape[1] // GROUP * GROUP_BYTES
-    panels, steps = aligned_zeros(shape, np.int8), np.empty(len(columns), np.float32)
+    columns = padded(columns, LANES, GROUP)
+    count, width = columns.shape
+    panels = aligned_zeros((count // LANES, width // GROUP * GROUP_BYTES), np.int8)
+    steps = np.empty(count, np.float32)
     _quantize_columns(columns, panels, steps)
     return panels, steps
 
 
 def float_panels(matrix: Array) -> Floats:
     """A (depth, columns) matrix as panels, of shape (columns / 16, depth, 16)."""
-    matrix = padded(matrix, 1, 16)
-    return np.ascontiguousarray(matrix.reshape(len(matrix), -1, 16).swapaxes(0, 1))
+    matrix = padded(matrix, 1, LANES)
+    return aligned(matrix.reshape(len(matrix), -1, LANES).swapaxes(0, 1))
 
 
 def multiply(rows: Array, panels: Floats) -> Floats:
     """`rows @ matrix`, on the calling thread: a BLAS would spin up threads beside the kernels'."""
-    out = np.empty((len(rows), 16 * len(panels)), np.float32)
+    out = np.empty((len(rows), LANES * len(panels)), np.float32)
     multiply_into(np.require(rows, np.float32, ["C", "W"]), panels, out)
     return out

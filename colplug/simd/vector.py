@@ -1,6 +1,6 @@
 """A fixed-width vector type for Numba, so that SIMD kernels read as ordinary Python.
 
-Everything is portable LLVM IR. Only the last three operations name an instruction:
+Everything is portable LLVM IR. Only the last four operations name an instruction: `lookup`,
 `pair_products` and `pair_sums` give the same results without it, and `add_quads` is only used
 where the CPU has it.
 
@@ -23,10 +23,17 @@ _I32 = ir.IntType(32)
 _CHOSEN = config.CPU_FEATURES
 FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 
+BLOCK_BYTES = 16  # Byte shuffles work on each 128-bit block of a register by itself.
+REGISTER_BYTES = 64 if "+avx512bw" in FEATURES else 32 if "+avx2" in FEATURES else BLOCK_BYTES
+_BYTE_SHUFFLES = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}
+
 
 class VectorType(types.Type):
+    """Numba's type for `lanes` values of one `dtype`, held in registers."""
+
     def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(name=f"Vector({dtype} x {lanes})")
 
 
@@ -44,21 +51,25 @@ def _instruction(define: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Call the LLVM intrinsic `name`, which returns the type `result`."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
 def _suffix(vector: VectorType) -> str:
+    """How the name of an LLVM intrinsic spells a vector type, such as `v16f32`."""
     kind = "f" if vector.dtype in types.real_domain else "i"
     return f"v{vector.lanes}{kind}{vector.dtype.bitwidth}"
 
 
 def _shuffle(builder: Any, first: Any, lanes: Any, second: Any = None) -> Any:
+    """Pick `lanes` from the vectors `first` and `second`, laid end to end."""
     picks = ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes))
     return builder.shuffle_vector(first, first if second is None else second, picks)
 
 
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: VectorType) -> Any:
+    """`value`, of type `given`, as a `vector`. A scalar goes in every lane."""
     if isinstance(given, VectorType):
         return value
     scalar = context.cast(builder, value, given, vector.dtype)
@@ -118,6 +129,8 @@ def load(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
 
 @_instruction
 def store(_: Any, memory: Any, index: Any, vector: Any) -> Any:
+    """Write a vector's lanes from element `index` on."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, signature, arguments)
         value = arguments[2]
@@ -133,7 +146,11 @@ def prefetch(_: Any, memory: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, signature, arguments)
         address = builder.bitcast(address, cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+        for_reading = _I32(0)
+        into_level_2 = _I32(2)
+        as_data = _I32(1)
+        hints = for_reading, into_level_2, as_data
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
     return types.void(memory, index), generate
 
@@ -152,7 +169,8 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 @_instruction
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
     """Each lane as another type. Floats are truncated, and must fit."""
-    source, target = vector.dtype, dtype.instance_type
+    source = vector.dtype
+    target = dtype.instance_type
     result = VectorType(target, vector.lanes)
     if source in types.real_domain:
         method = "fptosi"
@@ -170,18 +188,31 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 
 @_instruction
-def lookup(_: Any, table: Any, indices: Any) -> Any:
-    """`table[index]` for each lane. With 16 bytes each, LLVM makes this one shuffle."""
+def join(_: Any, first: Any, second: Any) -> Any:
+    """Two vectors of one type, end to end."""
+    result = VectorType(first.dtype, 2 * first.lanes)
+
+    def generate(_context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return _shuffle(builder, arguments[0], range(result.lanes), arguments[1])
+
+    return result(first, second), generate
+
+
+@_instruction
+def interleave(_: Any, first: Any, second: Any) -> Any:
+    """Two vectors' bytes in turn: from the lower half of each block, and from the upper half."""
+    half = BLOCK_BYTES // 2
+    result = types.UniTuple(first, 2)
+
+    def picks(start: int) -> list[int]:
+        lanes = [lane for lane in range(first.lanes) if start <= lane % BLOCK_BYTES < start + half]
+        return [lane + source for lane in lanes for source in (0, first.lanes)]
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        result = arguments[0]
-        for lane in map(_I32, range(table.lanes)):
-            index = builder.zext(builder.extract_element(arguments[1], lane), _I32)
-            value = builder.extract_element(arguments[0], index)
-            result = builder.insert_element(result, value, lane)
-        return result
+        both = [_shuffle(builder, arguments[0], picks(start), arguments[1]) for start in (0, half)]
+        return context.make_tuple(builder, result, both)
 
-    return table(table, indices), generate
+    return result(first, second), generate
 
 
 def _lanewise(on_floats: str, on_signed: str, on_unsigned: str) -> Callable[..., Any]:
@@ -192,11 +223,14 @@ def _lanewise(on_floats: str, on_signed: str, on_unsigned: str) -> Callable[...,
         if isinstance(right, VectorType) and right != left:
             return None
         floats = left.dtype in types.real_domain
-        name = on_floats if floats else on_signed if left.dtype.signed else on_unsigned
+        name = on_floats
+        if not floats:
+            name = on_signed if left.dtype.signed else on_unsigned
 
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            a, b = arguments[0], _as_vector(context, builder, arguments[1], right, left)
-            if name in "<>":
+            a = arguments[0]
+            b = _as_vector(context, builder, arguments[1], right, left)
+            if name in ("<", ">"):
                 return builder.select(builder.fcmp_ordered(name, a, b), a, b)
             if name.startswith("llvm."):
                 return _call(builder, f"{name}.{_suffix(left)}", a.type, a, b)
@@ -212,6 +246,8 @@ minimum = _lanewise("<", "llvm.smin", "llvm.umin")
 
 
 def _define_operator(functions: list[Any], apply: Callable[..., Any]) -> None:
+    """Make Python's operators, given as `functions`, call `apply` on vectors."""
+
     def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares the annotations.
         return (lambda left, right: apply(left, right)) if isinstance(left, VectorType) else None
 
@@ -225,19 +261,23 @@ _define_operator([operator.mul], _lanewise("fmul", "mul", "mul"))
 _define_operator([operator.truediv], _lanewise("fdiv", "sdiv", "udiv"))
 _define_operator([operator.and_], _lanewise("", "and_", "and_"))
 _define_operator([operator.or_], _lanewise("", "or_", "or_"))
+_define_operator([operator.xor], _lanewise("", "xor", "xor"))
 _define_operator([operator.lshift], _lanewise("", "shl", "shl"))
 _define_operator([operator.rshift], _lanewise("", "ashr", "lshr"))
 
 
 def _reduction(on_floats: Callable[..., Any], on_integers: str) -> Callable[..., Any]:
+    """An operation that folds a vector into one value. Floats are folded by halves."""
+
     @_instruction
     def apply(_: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            value, lanes = arguments[0], vector.lanes
+            value = arguments[0]
             if vector.dtype not in types.real_domain:
                 name = f"llvm.vector.reduce.{on_integers}.{_suffix(vector)}"
                 return _call(builder, name, value.type.element, value)
-            while (lanes := lanes // 2) > 0:
+            while value.type.count > 1:
+                lanes = value.type.count // 2
                 halves = (_shuffle(builder, value, range(i, i + lanes)) for i in (0, lanes))
                 value = on_floats(builder, *halves)
             return builder.extract_element(value, _I32(0))
@@ -253,43 +293,65 @@ largest = _reduction(
 )
 
 
-def _add_neighbours(builder: Any, value: Any) -> Any:
+@_instruction
+def lookup(_: Any, table: Any, indices: Any) -> Any:
+    """`table[index]` for each lane, in a table of 16 bytes. There are 16 indices or a register."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if indices.lanes > BLOCK_BYTES:
+            copies = _shuffle(
+                builder, arguments[0], [i % BLOCK_BYTES for i in range(indices.lanes)]
+            )
+            return _call(builder, _BYTE_SHUFFLES[indices.lanes], copies.type, copies, arguments[1])
+        result = arguments[0]
+        for lane in map(_I32, range(table.lanes)):  # LLVM makes this loop one shuffle.
+            index = builder.zext(builder.extract_element(arguments[1], lane), _I32)
+            value = builder.extract_element(arguments[0], index)
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    return VectorType(table.dtype, indices.lanes)(table, indices), generate
+
+
+def _add_pairs(builder: Any, value: Any) -> Any:
+    """Lane 0 plus lane 1, lane 2 plus lane 3, and so on."""
     even, odd = (_shuffle(builder, value, range(first, value.type.count, 2)) for first in (0, 1))
     return builder.add(even, odd)
 
 
 @_instruction
 def pair_products(_: Any, unsigned: Any, signed: Any) -> Any:
-    """32 unsigned bytes times 32 signed bytes, neighbours added: 16 int16. The sums must fit."""
-    result = VectorType(types.int16, 16)
+    """32 unsigned bytes times 32 signed bytes, added in pairs: 16 int16. The sums must fit."""
+    result = VectorType(types.int16, unsigned.lanes // 2)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         if "+avx2" in FEATURES:
             name = "llvm.x86.avx2.pmadd.ub.sw"
             return _call(builder, name, context.get_value_type(result), *arguments)
-        wide = ir.VectorType(ir.IntType(16), 32)
+        wide = ir.VectorType(ir.IntType(16), unsigned.lanes)
         products = builder.mul(builder.zext(arguments[0], wide), builder.sext(arguments[1], wide))
-        return _add_neighbours(builder, products)
+        return _add_pairs(builder, products)
 
     return result(unsigned, signed), generate
 
 
 @_instruction
 def pair_sums(_: Any, low: Any, high: Any) -> Any:
-    """Two vectors of 16 int16, joined, with neighbours added: 16 int32."""
+    """Two vectors of 16 int16, joined and added in pairs: 16 int32."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         if "+avx2" in FEATURES:
-            ones, half = arguments[0].type([1] * 16), ir.VectorType(_I32, 8)
+            ones = arguments[0].type([1] * low.lanes)
+            half = ir.VectorType(_I32, low.lanes // 2)
             sums = [
                 _call(builder, "llvm.x86.avx2.pmadd.wd", half, part, ones) for part in arguments
             ]
         else:
-            wide = ir.VectorType(_I32, 16)
-            sums = [_add_neighbours(builder, builder.sext(part, wide)) for part in arguments]
-        return _shuffle(builder, sums[0], range(16), sums[1])
+            wide = ir.VectorType(_I32, low.lanes)
+            sums = [_add_pairs(builder, builder.sext(part, wide)) for part in arguments]
+        return _shuffle(builder, sums[0], range(low.lanes), sums[1])
 
-    return VectorType(types.int32, 16)(low, high), generate
+    return VectorType(types.int32, low.lanes)(low, high), generate
 
 
 @_instruction
