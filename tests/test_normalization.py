@@ -16,6 +16,7 @@ from colplug.text.normalization import normalize, normalize_with_offsets
         ("\uff3a\uff38\uff14\uff11\uff10\u3000pump", "ZX410 pump"),
         ("CO\u2082 in 3 m\u00b2", "CO2 in 3 m2"),
         ("10\u00b2\u00b3 and 1\u00bd cups", "10^23 and 1 1/2 cups"),
+        ("1\u202f250\u202f000\u00a0kg in 2019\u00a0500", "1,250,000 kg in 2019 500"),
         ("Acme\u2122 glue", "Acme\u2122 glue"),
         ("reim\u00adburse\u200bment\ufeff", "reimbursement"),
         ("\u201cIt\u2019s\u201d E\u20114012", '"It\'s" E-4012'),

@@ -20,7 +20,7 @@ from colplug.snapshots.snapshot import Snapshot
 from colplug.text.terms import Word, passage_words, query_words
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, Mask
 
-K1 = 1.2  # How slowly the repeats of a term stop adding to a score.
+K1 = 1.1  # How slowly the repeats of a term stop adding to a score.
 B = 0.75  # How much a long passage is marked down.
 
 

@@ -39,6 +39,9 @@ _LINE_ENDS = "\n\r\f\u2028"
 _LINE_END = rf"[ \t]*+(?:\r\n|[{_LINE_ENDS}])[ \t]*+"
 SOFT_HYPHEN = "\u00ad"
 _SOFT_BREAK = regex.compile(SOFT_HYPHEN + _LINE_END)
+# The typographer's spaces between thousands, which NFKC would make gaps between numbers.
+_NARROW_SPACES = "\u00a0\u2009\u202f"
+_THOUSANDS_SPACE = regex.compile(rf"[{_NARROW_SPACES}](?<=\b[0-9]{{1,3}}.)(?=[0-9]{{3}}\b)")
 # A hyphen before a capital belongs to the word, as in Anglo-Saxon, unless all of it is in capitals.
 _BREAK = regex.compile(
     rf"-(?<=[\p{{L}}\p{{M}}]-){_LINE_END}(?=[\p{{Ll}}\p{{Lo}}])"
@@ -85,7 +88,7 @@ def normalize_with_offsets(text: str, *, mark_breaks: bool = False) -> Normalize
     """
     passes = []
     if not text.isascii():
-        for find_edits in (_soft_breaks, _characters):
+        for find_edits in (_soft_breaks, _thousands_spaces, _characters):
             if edits := list(find_edits(text)):
                 text = _edited(text, edits)
                 passes.append(edits)
@@ -99,6 +102,12 @@ def _soft_breaks(text: str) -> Iterator[_Edit]:
     if SOFT_HYPHEN in text:
         for found in _SOFT_BREAK.finditer(text):
             yield _Edit(*found.span(), "")
+
+
+def _thousands_spaces(text: str) -> Iterator[_Edit]:
+    if any(space in text for space in _NARROW_SPACES):
+        for found in _THOUSANDS_SPACE.finditer(text):
+            yield _Edit(*found.span(), ",")
 
 
 def _broken_words(text: str, joint: str) -> list[_Edit]:

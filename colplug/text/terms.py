@@ -37,7 +37,12 @@ _POSSESSIVE = regex.compile(rf"'[sS](?!{_LETTER})")
 _GROUPED = r"[1-9]\d{0,2}(?:,\d\d(?=,))*+(?:[,']\d{3})++"  # 12,500 and 12'500 and 1,25,000.
 _THOUSANDS = regex.compile(rf"(?<![\d,'.]){_GROUPED}(?![,']?\d)")
 _DOTTED_THOUSANDS = regex.compile(r"[1-9]\d{0,2}(?:\.\d{3})+")
-_ORDINARY_COMPOUND = regex.compile(r"(?:\d+|\p{Lu}?\p{Ll}+)(?:[-/']\p{Lu}?\p{Ll}+)+")
+_NUMBER = regex.compile(r"\d+(?:[.,']\d+)+")
+_LETTER_WITH_SIGN = regex.compile(r"\p{L}(?:\+\+|#)")  # C++ is no kind of C.
+_PREFIXED = regex.compile(r"\p{L}{1,2}-\p{L}+")  # E-mail and co-operate are also written solid.
+_COMPOUND = regex.compile(r"(?:\d+|\p{Lu}?\p{Ll}+)(?:[-/']\p{Lu}?\p{Ll}+)+")
+_CONTRACTION = regex.compile(r"(?:n?'t|'(?:s|m|re|ve|ll|d))$")
+_HAN = regex.compile(r"\p{Han}")
 # A name's spelling may vary in all punctuation but that between digits, and C++'s and .NET's.
 _OPTIONAL_JOINTS = regex.compile(rf"(?<=\D)[-./\\@&':_{SOFT_HYPHEN}]|[-./\\@&':](?=\D)(?<!^.)|_")
 
@@ -75,7 +80,9 @@ class _Shares(NamedTuple):
 
 _NAME_SHARES = _Shares(whole=0.75, part=0.5)
 _COMPOUND_SHARES = _Shares(whole=0.25, part=0.75)  # Other writers put a space for the hyphen.
-_UNSPACED_SHARES = _Shares(whole=0.5, part=1.0)  # A pair is the whole.
+_NUMBER_SHARES = _Shares(whole=1.0, part=0.1)  # 12,500 has little to do with 500.
+_PAIR_WEIGHT = 0.5
+_SOUND_WEIGHT = 0.25  # For a letter or syllable among others. A Chinese character is a word.
 
 
 class Term(NamedTuple):
@@ -137,7 +144,7 @@ def _is_simple(word: str) -> bool:
 
 def _is_stop_word(words: list[regex.Match[str]], position: int) -> bool:
     """IT and WHO are names. So is the A of vitamin A, but not one that follows no other word."""
-    word = words[position][0].removesuffix("'s")
+    word = _CONTRACTION.sub("", words[position][0])
     if word.lower() not in STOP_WORDS:
         return False
     if word in ("A", "I"):
@@ -159,20 +166,20 @@ def _characters_and_pairs(run: regex.Match[str]) -> Iterator[Word]:
     for character in _CHARACTER.finditer(text, run.start(), run.end()):
         start, end = character.span()
         if previous is not None:
-            yield Word(previous, end, [Term(text[previous:end], _UNSPACED_SHARES.whole)])
-        yield Word(start, end, [Term(text[start:end], _UNSPACED_SHARES.part)])
+            yield Word(previous, end, [Term(text[previous:end], _PAIR_WEIGHT)])
+        is_word = _HAN.match(text, start) or character.span() == run.span()
+        yield Word(start, end, [Term(character[0], 1.0 if is_word else _SOUND_WEIGHT)])
         previous = start
 
 
 def _terms_of_name(name: str, weight: float) -> Iterator[Term]:
     """The whole, and then the terms of each part."""
-    parts = [] if _is_simple(name) or name.isdecimal() else _parts(name)
-    if not parts:
+    if not (parts := _parts(name)):
         yield Term(stem(name), weight)
         if len(name) > 1 and name.isupper() and name.lower() in STOP_WORDS:
             yield Term(name, weight)  # No stem is in capitals, so this tells IT from it.
         return
-    shares = _COMPOUND_SHARES if _ORDINARY_COMPOUND.fullmatch(name) else _NAME_SHARES
+    shares = _shares(name)
     whole = _THOUSANDS.sub(lambda number: number[0].replace(",", "").replace("'", ""), name)
     yield Term(stem(_OPTIONAL_JOINTS.sub("", whole)), weight * shares.whole)
     if _DOTTED_THOUSANDS.fullmatch(name):  # In much of the world it is no decimal.
@@ -181,8 +188,19 @@ def _terms_of_name(name: str, weight: float) -> Iterator[Term]:
         yield from _terms_of_name(part, weight * shares.part)
 
 
+def _shares(name: str) -> _Shares:
+    if _NUMBER.fullmatch(name):
+        return _NUMBER_SHARES
+    if _COMPOUND.fullmatch(name) and not _PREFIXED.fullmatch(name):
+        return _COMPOUND_SHARES
+    return _NAME_SHARES
+
+
 def _parts(name: str) -> list[str]:
     """A name cut at its loosest kind of joint, or nothing if it has no joint."""
+    is_one_kind = name.isdecimal() or (name.isalpha() and (name.isupper() or name[1:].islower()))
+    if is_one_kind or len(name) == 1 or _LETTER_WITH_SIGN.fullmatch(name):
+        return []
     for joint in _JOINTS:
         if len(parts := joint.split(name)) > 1:
             return [part for part in parts if part]
