@@ -62,7 +62,7 @@ def overlap(found: list[list[str]], truth: list[list[str]], k: int = 10) -> floa
 def token_ids(texts: list[str]) -> list[Array]:
     """The vocabulary id of each passage vector, which tachiom needs."""
     encoder = Encoder()
-    split = (encoder._splitter.split(text, encoder._runtime.recipe.passage) for text in texts)
+    split = map(encoder.document_windows, texts)
     return [np.concatenate([window.ids[window.kept] for window in windows]) for windows in split]
 
 

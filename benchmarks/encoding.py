@@ -17,7 +17,8 @@ from benchmarks import peers
 from benchmarks.corpus import load, token_ids
 from benchmarks.measure import chosen_parts, race, report, run, searcher, timed, warm
 from colplug import Collection, Encoder
-from colplug.encoding.encoder import DEFAULT_MODEL, DEFAULT_WINDOW
+from colplug.encoding.checkpoint import DEFAULT_MODEL
+from colplug.encoding.protocol import DEFAULT_WINDOW
 from colplug.evaluation.beir import read_beir
 
 PASSAGES = 128

@@ -1,28 +1,52 @@
 """What a table records about itself."""
 
 import uuid
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-FORMAT = 1
+FORMAT = 2
+"""The newest format that this version reads. A table records the lowest one that it needs."""
+
 Storage = Literal["int4", "int2", "int1", "float16"]
+
+DEFAULT_STORAGE: Storage = "int4"
+WIDE_STORAGE: Storage = "int1"
+WIDE_DIMENSION = 256
+"""From this width on, a model's vectors rank well enough at one bit a dimension."""
 
 
 class Settings(BaseModel):
-    """Storage is fixed when the table is made. First writes settle the model and the dimension."""
+    """A table's record. Its first write settles the model, the dimension and a default storage."""
 
     model_config = ConfigDict(frozen=True, title="Collection")
 
-    format: int = FORMAT
+    format: int = 1
     table_id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     model: str
     revision: str | None = None
+    """The model's commit on the hub, or a hash of its folder's weights. Text settles it."""
+    model_digest: str | None = None
+    """Identifies the model under any name or in any folder. Older tables lack it."""
+    embedding_model: bool = False
+    """Whether the vectors are an embedding model's hidden states, not a ColBERT head's output."""
     dimension: int | None = None
     window: int
     overlap: int
-    storage: Storage = "int4"
+    storage: Storage = DEFAULT_STORAGE
+    storage_named: bool = True
+    """Whether the user chose the storage. If not, the first write chooses it."""
     pool_factor: Annotated[float, Field(ge=1, le=100)] = 1.0
+
+    def updated(self, **changes: object) -> Self:
+        """A copy with some changes, under the lowest format that can describe the result."""
+        changed = self.model_copy(update=changes)
+        needs_format_2 = changed.storage == "int1" or changed.embedding_model
+        return changed.model_copy(update={"format": 2 if needs_format_2 else 1})
+
+    def unpinned(self) -> Self:
+        """A copy that does not yet say which version of the model encoded the table."""
+        return self.updated(revision=None, model_digest=None, embedding_model=False)
 
 
 class Info(BaseModel):

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from sentence_transformers import MultiVectorEncoder
 
 from colplug import Collection, Encoder, maxsim
-from colplug.encoding import runtime
+from colplug.encoding import gate, runtime
 from colplug.encoding.checkpoint import locate
 from colplug.encoding.int8.network import Int8Network
 from colplug.encoding.torch_network import TorchNetwork
@@ -93,16 +93,11 @@ def test_each_layout_searches(layout):
 @pytest.fixture
 def always_faster(monkeypatch, tmp_path):
     """A fresh cache, and a verdict that rests on faithfulness alone."""
-    measure = runtime._try
-
-    def trial(network, *arguments, **options):
-        result = measure(network, *arguments, **options)
-        return result._replace(seconds=2.0 if network.precision == "float32" else 1.0)
-
-    monkeypatch.setattr(runtime, "_try", trial)
-    monkeypatch.setattr(runtime, "_loaded", {})
+    monkeypatch.setattr(gate, "is_quicker", lambda *_: True)
     monkeypatch.setenv("COLPLUG_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+    runtime.forget_models()
+    yield tmp_path / "cache"
+    runtime.forget_models()
 
 
 def test_int8_covers_each_layout_whatever_shares_a_batch(layout, always_faster):
@@ -122,19 +117,17 @@ def test_an_unfaithful_fast_path_is_not_used(tiny_model, always_faster, monkeypa
 
 
 def test_a_slow_fast_path_is_not_used():
-    vectors = [np.ones((2, 4), np.float32)]
-    slow, quick = runtime._Trial(vectors, 2.0), runtime._Trial(vectors, 1.0)
-    assert runtime._is_better(quick, slow, "int8")
-    assert not runtime._is_better(slow, quick, "int8")
+    assert gate.is_quicker(1.0, 2.0, "int8")
+    assert not gate.is_quicker(2.0, 1.0, "int8")
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"other"])
 def test_a_damaged_prepared_model_is_made_again(tiny_model, always_faster, damage):
     before = Encoder(tiny_model, device="cpu").encode_documents(TEXTS)
-    [file] = always_faster.glob("*.npz")
+    [file] = always_faster.glob("int8-*.npz")
     size = file.stat().st_size
     file.write_bytes(damage(file.read_bytes()))
-    runtime._loaded.clear()
+    runtime.forget_models()
     assert cosine(Encoder(tiny_model, device="cpu").encode_documents(TEXTS), before) > 0.9999
     assert file.stat().st_size == size
 
@@ -158,7 +151,7 @@ def test_two_processes_prepare_a_model_once(tiny_model, always_faster):
 
 def test_half_precision_is_used_only_where_faithful(tiny_model, always_faster, monkeypatch):
     checkpoint = locate(str(tiny_model), None, False)
-    assert runtime.load_half(checkpoint, "cpu").network.precision == "float16"
+    assert runtime.Loader(checkpoint, "cpu").float16_or_float32().precision == "float16"
     run = TorchNetwork.run
 
     def overflow(network, windows):
@@ -167,11 +160,11 @@ def test_half_precision_is_used_only_where_faithful(tiny_model, always_faster, m
         ]
 
     monkeypatch.setattr(TorchNetwork, "run", overflow)
-    assert runtime.load_half(checkpoint, "cpu").network.precision == "float32"
+    assert runtime.Loader(checkpoint, "cpu").float16_or_float32().precision == "float32"
 
 
 def test_batches_shrink_when_memory_runs_out(tiny_model, always_faster, monkeypatch):
-    encoder, forward = Encoder(tiny_model, precision="float32"), TorchNetwork._forward
+    encoder, forward = Encoder(tiny_model, precision="float32"), TorchNetwork.forward
     expected = encoder.encode_documents(TEXTS * 4)
 
     def small(network, windows):
@@ -179,7 +172,7 @@ def test_batches_shrink_when_memory_runs_out(tiny_model, always_faster, monkeypa
             raise RuntimeError("CUDA out of memory.")
         return forward(network, windows)
 
-    monkeypatch.setattr(TorchNetwork, "_forward", small)
+    monkeypatch.setattr(TorchNetwork, "forward", small)
     assert cosine(encoder.encode_documents(TEXTS * 4), expected) > 0.9999
 
 
@@ -243,7 +236,7 @@ def test_threads_share_an_encoder(tiny_model):
 
 def test_a_query_does_not_wait_for_a_bulk_add(kb, monkeypatch):
     kb.add(["apple"])
-    network, inside, answered = kb.encoder._runtime.network, threading.Event(), threading.Event()
+    network, inside, answered = kb.encoder._model.network, threading.Event(), threading.Event()
     forward = network._forward
 
     def stall(windows):

@@ -20,6 +20,8 @@ CALIBRATION_PASSAGES = (
 CHECK_QUERIES = (
     "why do leaves change colour in autumn",
     "Can I cancel my subscription before the renewal date?",
+    "tallest lighthouse in France",
+    "What does error 0x80070057 mean when a backup fails?",
 )
 CHECK_PASSAGES = (
     "As days shorten, trees stop replacing chlorophyll. The green fades and uncovers yellow "
@@ -28,4 +30,15 @@ CHECK_PASSAGES = (
     "Either party may end this agreement with 30 days' written notice. Fees already paid are not "
     "refunded, except where the service was unavailable for more than 72 hours in one calendar "
     "month (see section 9.2). Your files stay available for export until 1 March.",
+    "The midfielder, 24, joined the club in January for a reported fee of $3.5 million. She scored "
+    "twice on her debut, missed six weeks with a torn hamstring, and returned in time for the "
+    "final, which was decided on penalties in front of 41,200 people.",
+)
+OTHER_LANGUAGES = (
+    "Die Brücke über den Fluss wurde im Frühjahr gesperrt, weil ein Pfeiler Risse zeigte. Bis zum "
+    "Herbst fährt deshalb alle zwanzig Minuten eine Fähre.",
+    "El museo abre de martes a domingo, y la entrada es gratuita para los menores de doce años.",
+    "Поезд отправляется в семь часов утра и прибывает в столицу поздно вечером.",
+    "图书馆周一闭馆，其他时间从上午九点开放到晚上八点。",
+    "تفتح المكتبة أبوابها في الصباح وتغلق عند غروب الشمس.",
 )

@@ -1,145 +1,151 @@
-"""Finds a model's files and revision, and refuses anything but a late-interaction checkpoint."""
+"""Finds a model's files, on the hub or in a folder, and identifies it by their contents."""
 
-import contextlib
 import hashlib
 import json
-import threading
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import huggingface_hub
-from huggingface_hub import constants
-from huggingface_hub.utils.tqdm import disable_progress_bars
-
+from colplug.encoding import hub
+from colplug.encoding.layout import MODEL_CARD, Kind, card_prompts, check_layout, kind_of
 from colplug.errors import ModelError
 
-_SETTINGS = ["*.json", "*.txt", "*.model", "*.metadata"]
-_WEIGHTS = ["*.safetensors", "*pytorch_model*.bin"]  # In order of preference.
-_EXAMPLES = (
-    "colbert-ir/colbertv2.0, answerdotai/answerai-colbert-small-v1 or "
-    "lightonai/GTE-ModernColBERT-v1"
-)
-_hub_lock = threading.Lock()
+DEFAULT_MODEL = "colbert-ir/colbertv2.0"
+ALIASES = {
+    "fast": "sentence-transformers/all-MiniLM-L6-v2",
+    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
+
+_SETTINGS = ["*.json", "*.txt", "*.model", "*.metadata", "*.jinja"]
+_CODE = "*.py"
+_SAFETENSORS = "*.safetensors"
+_PICKLES = "*pytorch_model*.bin"  # Used only where there are no safetensors.
+_SHA256 = re.compile("[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One exact version of a model."""
+    """One exact version of a model that was trained for retrieval. `locate` makes one."""
 
     name: str  # A hub name, or an absolute path.
     revision: str  # The hub's commit, or a hash of a folder's weights.
+    folder: Path  # For a hub model, it may lack files until `fetch` is called.
+    kind: Kind
     trust_remote_code: bool
 
     def fingerprint(self) -> str:
-        """Differs whenever the weights, the tokenizer or any setting does."""
-        folder = Path(self.name)
-        return self.revision + (_digest(folder, _SETTINGS) if folder.is_absolute() else "")
+        """A cache key, which differs whenever the weights, the tokenizer or any setting does."""
+        if not is_folder(self.name):
+            return self.revision
+        return self.revision + _digest(_files(self.folder, [*_SETTINGS, _CODE, MODEL_CARD]))
+
+    def model_digest(self) -> str:
+        """A hash of the weights, which is the same on the hub and in any copy of the folder.
+
+        Prompts from the model card count too, as a copy without its card gives other vectors.
+        """
+        if not any(self.folder.glob(_SAFETENSORS)) and not any(self.folder.glob(_PICKLES)):
+            self.fetch()
+        safetensors = _files(self.folder, [_SAFETENSORS])
+        covered = {file.parent for file in safetensors}
+        all_pickles = _files(self.folder, [_PICKLES])
+        pickles = [file for file in all_pickles if file.parent not in covered]
+        is_hashed = is_folder(self.name) and not (safetensors and all_pickles)
+        digest = self.revision if is_hashed else _digest(safetensors + pickles)
+        if prompts := card_prompts(self.folder):
+            return hashlib.sha256((digest + json.dumps(prompts)).encode()).hexdigest()
+        return digest
 
     def fetch(self) -> Path:
-        """The folder that holds the files. The layout is checked before weights are downloaded."""
-        if Path(self.name).is_absolute():
-            self._check_layout(Path(self.name))
-            return Path(self.name)
-        folder = self._download(_SETTINGS + ["*.py"] * self.trust_remote_code, quiet=True)
-        # Without a network the hub's client returns whatever part of the model it has cached.
-        if any(file.name != "config.json" for file in folder.iterdir()):
-            self._check_layout(folder)
-            for pattern in _WEIGHTS:
-                self._download([pattern], quiet=any(folder.glob(pattern)))
-                if any(folder.glob(pattern)):
-                    return folder
-        raise ModelError(
-            f"The model {self.name!r} could not be downloaded whole: its tokenizer or weights are "
-            "missing. Check the network, and that HF_HUB_OFFLINE is not set."
-        )
+        """The folder, once it holds every file that loading needs."""
+        if is_folder(self.name):
+            return self.folder
+        patterns = list(_SETTINGS)
+        if self.trust_remote_code:
+            patterns.append(_CODE)
+        if self.kind == "embedding":
+            patterns.append(MODEL_CARD)
+        hub.download(self.name, self.revision, patterns)
+        check_layout(self.name, self.folder, trust_remote_code=self.trust_remote_code)
+        for pattern in (_SAFETENSORS, _PICKLES):
+            is_new = not any(self.folder.glob(pattern))
+            hub.download(self.name, self.revision, [pattern], show_progress=is_new)
+            if any(self.folder.glob(pattern)):
+                self._fetch_pickled_layers()
+                return self.folder
+        raise _incomplete(self.name)
 
-    def _download(self, patterns: list[str], *, quiet: bool) -> Path:
-        with _hub(self.name), disable_progress_bars() if quiet else contextlib.nullcontext():
-            folder = huggingface_hub.snapshot_download(
-                self.name,
-                revision=self.revision,
-                allow_patterns=patterns,
-                ignore_patterns=["onnx/*", "openvino/*"],
-            )
-        return Path(folder)
-
-    def _check_layout(self, folder: Path) -> None:
-        """sentence-transformers would give any other model a random or a wrong head."""
-        if (folder / "modules.json").exists():
-            kind = self._read(folder / "config_sentence_transformers.json").get("model_type")
-            modules = [module["type"] for module in self._read(folder / "modules.json")]
-            pylate = any(module.startswith("pylate.") for module in modules)
-            accepted = kind in {"ColBERT", "MultiVectorEncoder"} or pylate
-            known = ("sentence_transformers.", "pylate.")
-            if not self.trust_remote_code and not all(m.startswith(known) for m in modules):
-                raise ModelError(
-                    f"{self.name} runs code of its own. If you trust it, pass "
-                    "model=Encoder(name, trust_remote_code=True)."
-                )
-        else:
-            accepted = "HF_ColBERT" in (
-                self._read(folder / "config.json").get("architectures") or []
-            )
-        if not accepted:
-            raise ModelError(
-                f"{self.name} is not a late-interaction (ColBERT) checkpoint: it has no trained "
-                f"head for token vectors. Use one such as {_EXAMPLES}."
-            )
-
-    def _read(self, file: Path) -> Any:
-        try:
-            return json.loads(file.read_bytes()) if file.exists() else {}
-        except ValueError as error:
-            raise ModelError(f"{file} is not valid JSON: {error}") from None
+    def _fetch_pickled_layers(self) -> None:
+        """Some models have safetensors for their backbone, but not for the layers after it."""
+        for layer in self.folder.glob("*_Dense"):
+            if not any(layer.glob(_SAFETENSORS)):
+                hub.download(self.name, self.revision, [f"{layer.name}/{_PICKLES}"])
 
 
 def canonical_name(model: str | Path) -> str:
-    """A folder's absolute path, or a hub name as it is."""
+    """The name that a table records: a folder's absolute path, or a model's name on the hub."""
     if not isinstance(model, str | Path):
         raise TypeError(f"model must be a checkpoint's name or folder, not {model!r:.60}.")
     if not str(model).strip():  # As a path, it would be the working directory.
         raise ModelError("The model's name is empty. Leave it out to use the default model.")
     path = Path(model).expanduser()
-    local = isinstance(model, Path) or path.is_dir() or model.startswith((".", "~", "/"))
-    return str(path.resolve()) if local else str(model)
+    if isinstance(model, Path) or model.startswith((".", "~", "/")):
+        return str(path.resolve())
+    if model in ALIASES and not (path / "config.json").exists():
+        return ALIASES[model]
+    return str(path.resolve()) if path.is_dir() else model
+
+
+def is_folder(name: str) -> bool:
+    """Whether a canonical name is that of a folder."""
+    return Path(name).is_absolute()
 
 
 def locate(name: str, revision: str | None, trust_remote_code: bool) -> Checkpoint:
-    """Pin a model to a revision. A model that is already downloaded needs no network."""
-    folder = Path(name)
-    if folder.is_absolute():
+    """Pin a model to a revision, or refuse it. This downloads no weights."""
+    if is_folder(name):
+        folder = Path(name)
         if not folder.is_dir():
             raise ModelError(f"There is no model folder at {name}.")
-        return Checkpoint(name, _digest(folder, _WEIGHTS), trust_remote_code)
-    with _hub(name):
-        config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
-        if not isinstance(config, str):
-            config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
-    return Checkpoint(name, Path(config).parent.name, trust_remote_code)
+        revision = _digest(_files(folder, [_SAFETENSORS, _PICKLES]))
+    else:
+        folder = hub.snapshot_folder(name, revision)
+        revision = folder.name
+        if kind_of(folder) is None or not any(folder.glob("tokenizer*")):
+            hub.download(name, revision, _SETTINGS)
+        if all(file.name == "config.json" for file in folder.iterdir()):
+            raise _incomplete(name)
+    kind = check_layout(name, folder, trust_remote_code=trust_remote_code)
+    return Checkpoint(name, revision, folder, kind, trust_remote_code)
 
 
-def _digest(folder: Path, patterns: list[str]) -> str:
+def _incomplete(name: str) -> ModelError:
+    return ModelError(
+        f"The model {name!r} could not be downloaded whole: its tokenizer or weights are "
+        "missing. Check the network, and that HF_HUB_OFFLINE is not set."
+    )
+
+
+def _files(folder: Path, patterns: list[str]) -> list[Path]:
+    """The files under `folder` that match, leaving out hidden ones such as git's."""
+    found = (path for pattern in patterns for path in folder.rglob(pattern))
+    return [
+        path
+        for path in found
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+
+
+def _digest(files: Iterable[Path]) -> str:
     digest = hashlib.sha256()
-    for path in sorted(path for pattern in patterns for path in folder.rglob(pattern)):
-        if not any(part.startswith(".") for part in path.relative_to(folder).parts):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+    for file in sorted(files):
+        target = file.resolve()
+        if target.parent.name == "blobs" and _SHA256.fullmatch(target.name):
+            digest.update(
+                bytes.fromhex(target.name)
+            )  # The hub's cache names weights by their hash.
+        else:
+            with target.open("rb") as contents:
+                digest.update(hashlib.file_digest(contents, "sha256").digest())
     return digest.hexdigest()
-
-
-@contextlib.contextmanager
-def _hub(name: str) -> Iterator[None]:
-    """Talk to the hub with its telemetry off, and turn its many errors into one."""
-    with _hub_lock:
-        previous, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
-        try:
-            yield
-        except Exception as error:
-            raise ModelError(
-                f"The model {name!r} is not a folder, and could not be downloaded from Hugging "
-                f"Face. Check the name, the network and your access to it. Cause: {error}"
-            ) from error
-        finally:
-            constants.HF_HUB_DISABLE_TELEMETRY = previous

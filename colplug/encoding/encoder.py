@@ -3,49 +3,34 @@
 import functools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
-
-import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Any
 
 from colplug import limits
-from colplug.encoding.checkpoint import Checkpoint, canonical_name, locate
+from colplug.encoding.checkpoint import DEFAULT_MODEL, Checkpoint, canonical_name, locate
+from colplug.encoding.loaded_model import LoadedModel
 from colplug.encoding.memo import VectorMemo
-from colplug.encoding.windows import Splitter, Template
+from colplug.encoding.protocol import DEFAULT_OVERLAP, DEFAULT_WINDOW, EncoderSettings, Precision
+from colplug.encoding.windows import Task, Window, WindowSize
 from colplug.utils.arrays import Ints, TokenVectors
+from colplug.utils.locks import Busy
 
-if TYPE_CHECKING:
-    from colplug.encoding.runtime import Runtime
+__all__ = ["DEFAULT_MODEL", "Encoder"]
 
-DEFAULT_MODEL = "colbert-ir/colbertv2.0"
-DEFAULT_WINDOW = 512
-DEFAULT_OVERLAP = 32
 _QUERY_CACHE_BYTES = 16 << 20
-
-
-class EncoderSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, title="Encoder", extra="forbid")
-
-    model: str
-    revision: str | None
-    device: str | None
-    precision: Literal["auto", "float32"]
-    window: Annotated[int, Field(ge=16)]
-    overlap: Annotated[int, Field(ge=0)]
-    threads: Annotated[int, Field(ge=1)] | None
-    trust_remote_code: bool
 
 
 class Encoder:
     """Turns text into one vector a token. It loads on first use, and threads can share it.
 
     Args:
-        model: A late-interaction checkpoint: a Hugging Face name or a folder.
+        model: "fast", "multilingual", or the Hugging Face name or the folder of a late-interaction
+            checkpoint or a sentence-transformers embedding model.
         device: A torch device. By default a GPU if there is one, and otherwise the CPU.
         precision: "auto" uses int8 on a CPU and float16 on a GPU, where they prove faithful and
             faster. "float32" is the reference.
         revision: A branch, tag or commit on the hub.
-        window: The most tokens that the model reads at once. Longer text takes several windows.
+        window: The most tokens that the model reads at once, if it was trained for as many.
+            Longer text takes several windows.
         overlap: The tokens that neighbouring windows share.
         threads: The cores that int8 encoding uses. By default, all of them.
         trust_remote_code: Allow a checkpoint to run Python code of its own.
@@ -56,7 +41,7 @@ class Encoder:
         model: str | Path = DEFAULT_MODEL,
         *,
         device: str | None = None,
-        precision: Literal["auto", "float32"] = "auto",
+        precision: Precision = "auto",
         revision: str | None = None,
         window: int = DEFAULT_WINDOW,
         overlap: int = DEFAULT_OVERLAP,
@@ -73,7 +58,12 @@ class Encoder:
             threads=threads,
             trust_remote_code=trust_remote_code,
         )
-        self._queries = VectorMemo(_QUERY_CACHE_BYTES)
+        self._window_size = WindowSize(self.settings.window, self.settings.overlap)
+        self._recent_queries = VectorMemo(_QUERY_CACHE_BYTES)
+        # Filled on first use. `functools.cached_property` would hold a lock that a fork can strand.
+        self._located: Checkpoint | None = None
+        self._digest: str | None = None
+        self._loaded: LoadedModel | None = None
 
     def __repr__(self) -> str:
         return f"Encoder({self.settings.model!r}, precision={self.settings.precision!r})"
@@ -88,64 +78,96 @@ class Encoder:
         return self._checkpoint.revision
 
     @property
+    def model_digest(self) -> str:
+        """A hash of the weights, which is the same under any name and in any folder."""
+        if self._digest is None:
+            self._digest = self._checkpoint.model_digest()
+        return self._digest
+
+    @property
+    def is_embedding_model(self) -> bool:
+        """Whether the model was trained to give one pooled vector for a text."""
+        return self._checkpoint.kind == "embedding"
+
+    @property
     def dimension(self) -> int:
-        return self._runtime.recipe.dimension
+        return self._model.dimension
 
     @property
     def device(self) -> str:
-        return self._runtime.network.device
+        return self._model.network.device
 
     @property
     def precision(self) -> str:
         """What was chosen: "int8", "float16" or "float32"."""
-        return self._runtime.network.precision
+        return self._model.network.precision
 
     def encode_queries(self, texts: Iterable[str]) -> list[TokenVectors]:
-        """A (tokens, dimension) array for each query. Recent queries are remembered."""
+        """A (tokens, dimension) array for each query. Recent queries are remembered.
+
+        A vector's length is its token's weight, and the mean length is 1. A ColBERT checkpoint
+        weighs all tokens alike. A query with no word that the model knows has no rows.
+        """
         checked = _check(texts, "query", limits.QUERY_CHARACTERS)
-        return self._queries.get(checked, lambda new: self._encode(new, self._runtime.recipe.query))
+        return self._recent_queries.get(checked, lambda new: self._encode(new, "query"))
 
     def encode_documents(self, texts: Iterable[str]) -> list[TokenVectors]:
-        """A (tokens, dimension) array for each passage. One with no words has no rows."""
+        """A (tokens, dimension) array of unit vectors for each passage.
+
+        A passage with no word that the model knows has no rows.
+        """
         checked = _check(texts, "passage", limits.PASSAGE_CHARACTERS)
-        return self._encode(checked, self._runtime.recipe.passage) if checked else []
+        return self._encode(checked, "document") if checked else []
 
     def query_spans(self, text: str) -> Ints:
         """For each of a query's vectors, its token's (start, end); (0, 0) for markers."""
-        return self._splitter.spans(text, self._runtime.recipe.query)
+        return self._model.splitter.spans(text, "query", self._window_size)
 
     def document_spans(self, text: str) -> Ints:
         """For each of a passage's vectors, its token's (start, end); (0, 0) for markers."""
-        return self._splitter.spans(text, self._runtime.recipe.passage)
+        return self._model.splitter.spans(text, "document", self._window_size)
 
-    def _encode(self, texts: Sequence[str], frame: Template) -> list[TokenVectors]:
-        recipe, network = self._runtime
-        split = [self._splitter.split(text, frame) for text in texts]
-        outputs = iter(network.run([window for windows in split for window in windows]))
-        encoded = []
-        for windows in split:
-            parts = [next(outputs)[window.kept] for window in windows]
-            vectors = np.concatenate([np.zeros((0, recipe.dimension), np.float32), *parts])
-            if recipe.normalize:
-                vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-            encoded.append(vectors)
-        return encoded
+    def document_windows(self, text: str) -> list[Window]:
+        """The token ids that the model reads for a passage, and which of them get a vector."""
+        return self._model.splitter.split(text, "document", self._window_size)
 
-    @functools.cached_property
+    def unknown_share(self, text: str) -> float:
+        """The share of a text's letters that the model cannot read; 0 if it has no letters.
+
+        That is those in unknown tokens, and those of a script that the vocabulary barely covers.
+        """
+        unreadable, letters = self._model.splitter.count_letters(text)
+        return unreadable / letters if letters else 0.0
+
+    def background(self) -> list[TokenVectors]:
+        """The vectors of 32 fixed paragraphs, which show what a chance match scores.
+
+        Every call returns the same arrays, so do not change them.
+        """
+        with Busy():
+            return self._model.background()
+
+    def _encode(self, texts: Sequence[str], task: Task) -> list[TokenVectors]:
+        with Busy():
+            return self._model.encode(texts, task, self._window_size)
+
+    @property
     def _checkpoint(self) -> Checkpoint:
-        settings = self.settings
-        return locate(settings.model, settings.revision, settings.trust_remote_code)
+        if self._located is None:
+            settings = self.settings
+            self._located = locate(settings.model, settings.revision, settings.trust_remote_code)
+        return self._located
 
-    @functools.cached_property
-    def _runtime(self) -> "Runtime":
-        from colplug.encoding.runtime import load
+    @property
+    def _model(self) -> LoadedModel:
+        if self._loaded is None:
+            from colplug.encoding.runtime import load
 
-        settings = self.settings
-        return load(self._checkpoint, settings.device, settings.precision, settings.threads)
-
-    @functools.cached_property
-    def _splitter(self) -> Splitter:
-        return Splitter(self._runtime.recipe, self.settings.window, self.settings.overlap)
+            settings = self.settings
+            self._loaded = load(
+                self._checkpoint, settings.device, settings.precision, settings.threads
+            )
+        return self._loaded
 
 
 def _check(texts: Iterable[str], kind: str, limit: int) -> list[str]:

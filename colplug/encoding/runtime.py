@@ -1,70 +1,154 @@
-"""Chooses how a model runs on this machine. A fast path must first prove itself against float32."""
+"""Loads a model, and chooses how it runs on this machine.
 
-import contextlib
+torch takes seconds to import, so the modules that need it are imported only where they are used.
+A model that has been prepared for int8 loads without them.
+"""
+
 import ctypes
-import hashlib
 import logging
 import sys
-import threading
-import time
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING
 
-import filelock
 import llvmlite.binding
 import numba
 import numpy as np
 
-from colplug.encoding import calibration_texts
+from colplug.encoding import gate
 from colplug.encoding.checkpoint import Checkpoint
 from colplug.encoding.int8.network import Int8Network
-from colplug.encoding.windows import ModelSpec, Splitter, Window
-from colplug.utils.array_files import cache_folder, read_arrays, write_arrays
-from colplug.utils.arrays import Array, TokenVectors
+from colplug.encoding.loaded_model import LoadedModel, Network
+from colplug.encoding.prepared import Arrays, PreparedFile
+from colplug.encoding.protocol import Precision
+from colplug.encoding.spec import ModelSpec
+from colplug.encoding.windows import Splitter
+from colplug.utils.locks import Lock
+
+if TYPE_CHECKING:
+    from colplug.encoding.torch_network import TorchNetwork
 
 logger = logging.getLogger(__name__)
 
-MIN_COSINE = 0.997
-_PREPARED_FORMAT = 1
+_GPU_TRIAL_COPIES = 16  # A GPU shows its speed only on a full batch.
+_WON_RACE = "won_race"  # Present among a quantized model's arrays once it has beaten float32.
 
-
-class Network(Protocol):
-    device: str
-    precision: str
-
-    def run(self, windows: Sequence[Window]) -> list[TokenVectors]: ...
-
-
-class Runtime(NamedTuple):
-    recipe: ModelSpec
-    network: Network
-
-
-_loaded: dict[tuple[object, ...], Runtime] = {}
-_loading = threading.Lock()
+_loaded: dict[tuple[object, ...], LoadedModel] = {}
+_loading = Lock()
 
 
 def load(
-    checkpoint: Checkpoint, device: str | None, precision: str, threads: int | None
-) -> Runtime:
+    checkpoint: Checkpoint, device: str | None, precision: Precision, threads: int | None
+) -> LoadedModel:
     """The model, ready to run. It is loaded once a process."""
-    key = checkpoint.fingerprint(), checkpoint.trust_remote_code, device, precision, threads
+    fingerprint = checkpoint.fingerprint()
+    key = (fingerprint, device, precision, threads)
     with _loading:
         if key not in _loaded:
-            device = device or _find_device()
+            loader = Loader(checkpoint, device or _find_device())
             if precision == "float32":
-                _loaded[key] = _load_float32(checkpoint, device)
-            elif device == "cpu":
-                _loaded[key] = _load_int8(checkpoint, threads)
+                network: Network = loader.float32()
+            elif loader.device == "cpu":
+                network = loader.int8_or_float32(threads)
             else:
-                _loaded[key] = load_half(checkpoint, device)
+                network = loader.float16_or_float32()
+            _loaded[key] = LoadedModel(loader.spec, loader.splitter, network, fingerprint)
         return _loaded[key]
 
 
+def forget_models() -> None:
+    """Make the next encoder load its model afresh, as in a new process."""
+    with _loading:
+        _loaded.clear()
+
+
+class Loader:
+    """Builds a checkpoint's networks for one device. A fast one must first pass the `gate`."""
+
+    def __init__(self, checkpoint: Checkpoint, device: str) -> None:
+        self.device = device
+        self._checkpoint = checkpoint
+        self._fingerprint = checkpoint.fingerprint()
+        self._float32: TorchNetwork | None = None
+        arrays = PreparedFile("spec", self._fingerprint).read_or_make(self._inspect)
+        self.spec = ModelSpec.model_validate_json(arrays["json"].tobytes())
+        self.splitter = Splitter(self.spec)
+
+    def float32(self) -> "TorchNetwork":
+        from colplug.encoding.reference import ReferenceModel
+        from colplug.encoding.torch_network import TorchNetwork, device_turn
+
+        if self._float32 is None:
+            with device_turn(self.device):
+                self._float32 = TorchNetwork(ReferenceModel(self._checkpoint, self.device))
+        return self._float32
+
+    def float16_or_float32(self) -> Network:
+        from colplug.encoding.torch_network import device_turn
+
+        trial = gate.Trial(self.splitter)
+        network = self.float32()
+        reference = trial.samples(network)
+        reference_seconds = trial.seconds(network, _GPU_TRIAL_COPIES)
+        with device_turn(self.device):
+            network.use_float16()
+        self._float32 = None  # Its weights are rounded now, so going back means loading again.
+        if gate.is_faithful(trial.samples(network), reference, "float16"):
+            seconds = trial.seconds(network, _GPU_TRIAL_COPIES)
+            if gate.is_quicker(seconds, reference_seconds, "float16"):
+                return network
+        return self.float32()
+
+    def int8_or_float32(self, threads: int | None) -> Network:
+        """Faithfulness is judged once. A race that int8 lost is run again by the next process."""
+        cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
+        file = PreparedFile("int8", self._fingerprint, cpu)
+        was_raced = False
+
+        def prepare() -> Arrays:
+            nonlocal was_raced
+            was_raced = True
+            arrays = self._quantize()
+            return self._race(arrays) if arrays else {}
+
+        arrays = file.read_or_make(prepare)
+        if arrays and _WON_RACE not in arrays and not was_raced:
+            arrays = self._race(arrays)
+            if _WON_RACE in arrays:
+                file.replace(arrays)
+        return Int8Network(arrays, threads) if _WON_RACE in arrays else self.float32()
+
+    def _inspect(self) -> Arrays:
+        from colplug.encoding.inspection import inspect_model
+        from colplug.encoding.torch_network import device_turn
+
+        with device_turn(self.device):
+            spec = inspect_model(self.float32().model)
+        return {"json": np.frombuffer(spec.model_dump_json().encode(), np.uint8)}
+
+    def _quantize(self) -> Arrays | None:
+        """The quantized model, unless the kernels do not cover it or it is not faithful."""
+        from colplug.encoding.int8.quantize import quantize
+
+        logger.info("Preparing the model for this CPU. This happens once.")
+        arrays = quantize(self.float32(), self.splitter, self.spec.positions)
+        if arrays is None:
+            return None
+        trial = gate.Trial(self.splitter)
+        samples = trial.samples(Int8Network(arrays, threads=None))
+        return arrays if gate.is_faithful(samples, trial.samples(self.float32()), "int8") else None
+
+    def _race(self, arrays: Arrays) -> Arrays:
+        """The quantized model's arrays, marked if it is quicker than float32."""
+        trial = gate.Trial(self.splitter)
+        seconds = trial.seconds(Int8Network(arrays, threads=None))
+        if gate.is_quicker(seconds, trial.seconds(self.float32()), "int8"):
+            return arrays | {_WON_RACE: np.array(True)}
+        return arrays
+
+
 def _find_device() -> str:
-    """Importing torch takes seconds, so it is asked only where there is a GPU driver."""
-    if sys.platform != "darwin" and not Path("/dev/kfd").exists():
+    """A GPU if there is one. torch is asked only where a GPU's driver is installed."""
+    if sys.platform != "darwin" and not Path("/dev/kfd").exists():  # That is AMD's driver.
         try:
             ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
         except OSError:
@@ -72,125 +156,3 @@ def _find_device() -> str:
     from colplug.encoding.torch_network import best_device
 
     return best_device()
-
-
-def _load_float32(checkpoint: Checkpoint, device: str) -> Runtime:
-    from colplug.encoding.torch_network import TorchNetwork
-
-    network = TorchNetwork(checkpoint, device)
-    return Runtime(network.recipe(), network)
-
-
-def load_half(checkpoint: Checkpoint, device: str) -> Runtime:
-    """The model in float16 where that is faithful and faster, and otherwise in float32."""
-    from colplug.encoding.torch_network import TorchNetwork
-
-    network = TorchNetwork(checkpoint, device)
-    recipe = network.recipe()
-    reference = _try(network, recipe, copies=16)
-    network.set_precision("float16")
-    if _is_better(_try(network, recipe, copies=16), reference, "float16"):
-        return Runtime(recipe, network)
-    return _load_float32(checkpoint, device)
-
-
-def _load_int8(checkpoint: Checkpoint, threads: int | None) -> Runtime:
-    cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
-    owner = f"model {_PREPARED_FORMAT} {checkpoint.fingerprint()} {cpu}"
-    path = cache_folder() / f"{hashlib.sha256(owner.encode()).hexdigest()[:32]}.npz"
-    reference = None
-    if (arrays := _read(path, owner)) is None:
-        with _exclusive(path):
-            if (arrays := _read(path, owner)) is None:
-                reference = _load_float32(checkpoint, "cpu")
-                arrays = _prepare(reference)
-                _write(path, owner, arrays)
-    if not arrays:
-        return reference or _load_float32(checkpoint, "cpu")
-    recipe = ModelSpec.model_validate_json(arrays["recipe"].tobytes())
-    return Runtime(recipe, Int8Network(arrays, threads))
-
-
-def _prepare(reference: Runtime) -> dict[str, Array]:
-    """The quantized model, or no arrays where float32 is the better choice."""
-    from colplug.encoding.int8.quantize import quantize
-    from colplug.encoding.torch_network import TorchNetwork
-
-    recipe, network = reference
-    assert isinstance(network, TorchNetwork)
-    logger.info("Preparing the model for this CPU. This happens once.")
-    windows = _windows(
-        recipe, calibration_texts.CALIBRATION_QUERIES, calibration_texts.CALIBRATION_PASSAGES
-    )
-    arrays = quantize(network, windows[0] + windows[1], recipe.positions)
-    if arrays and _is_better(
-        _try(Int8Network(arrays, None), recipe), _try(network, recipe), "int8"
-    ):
-        return arrays | {"recipe": np.frombuffer(recipe.model_dump_json().encode(), np.uint8)}
-    return {}
-
-
-class _Trial(NamedTuple):
-    vectors: list[TokenVectors]  # Those of the queries, then those of the passages.
-    seconds: float
-
-
-def _windows(
-    recipe: ModelSpec, queries: Sequence[str], passages: Sequence[str]
-) -> list[list[Window]]:
-    splitter = Splitter(recipe, window=512, overlap=0)
-    return [
-        [window for text in texts for window in splitter.split(text, frame)]
-        for texts, frame in ((queries, recipe.query), (passages, recipe.passage))
-    ]
-
-
-def _try(network: Network, recipe: ModelSpec, copies: int = 2) -> _Trial:
-    """Encode the check texts. The time is the best of three, as the first run warms up."""
-    queries, passages = _windows(
-        recipe, calibration_texts.CHECK_QUERIES, calibration_texts.CHECK_PASSAGES * copies
-    )
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        vectors = [np.concatenate(network.run(windows)) for windows in (queries, passages)]
-        times.append(time.perf_counter() - start)
-    return _Trial(vectors, min(times))
-
-
-def _is_better(trial: _Trial, reference: _Trial, name: str) -> bool:
-    with np.errstate(all="ignore"):
-        cosine = np.min([
-            np.mean((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))
-            for a, b in zip(trial.vectors, reference.vectors, strict=True)
-        ])  # fmt: skip
-    speed = reference.seconds / trial.seconds
-    logger.info("%s: cosine %.4f to float32, and %.1f times its speed.", name, cosine, speed)
-    return bool(cosine >= MIN_COSINE and speed > 1)
-
-
-def _read(path: Path, owner: str) -> dict[str, Array] | None:
-    try:
-        with path.open("rb") as file:
-            return read_arrays(file, owner)
-    except OSError:
-        return None
-
-
-def _write(path: Path, owner: str, arrays: dict[str, Array]) -> None:
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as file:
-            write_arrays(file, owner, arrays)
-        partial.replace(path)
-    except OSError as error:
-        logger.warning("The prepared model could not be cached (%s). Set COLPLUG_CACHE.", error)
-
-
-@contextlib.contextmanager
-def _exclusive(path: Path) -> Iterator[None]:
-    """Let one process prepare a model while the others wait, unless the cache is read-only."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            stack.enter_context(filelock.FileLock(path.with_suffix(".lock")))
-        yield

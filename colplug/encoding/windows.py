@@ -2,118 +2,169 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 from tokenizers import Encoding, Tokenizer
 
+from colplug.encoding.spec import ModelSpec, Template
+from colplug.encoding.vocabulary import script_of
+from colplug.text.normalization import normalize, normalize_with_offsets
 from colplug.utils.arrays import Ints, Mask
 
+Task = Literal["query", "document"]
 
-class Template(BaseModel):
-    """What a checkpoint puts around the text of a query, or of a passage."""
-
-    model_config = ConfigDict(frozen=True)
-
-    opening: list[int]  # Control tokens, such as [CLS] and a marker.
-    prompt: str  # Ordinary text that goes before the user's.
-    closing: list[int]
-    skipped: list[int]  # Tokens whose vectors are dropped.
-    expand_to: int = 0
-    expand_with: int = 0
-    expansion_seen: bool = False
-
-    def skips(self, ids: Ints) -> Mask:
-        table = np.zeros(max(self.skipped, default=0) + 2, bool)
-        table[self.skipped] = True
-        return table.take(ids, mode="clip")
-
-
-class ModelSpec(BaseModel):
-    """All that is needed to feed a checkpoint and finish its vectors, without loading it."""
-
-    model_config = ConfigDict(frozen=True)
-
-    tokenizer: str  # In the JSON format of the tokenizers library.
-    query: Template
-    passage: Template
-    positions: int  # The longest window that the model takes.
-    dimension: int
-    normalize: bool
+NOT_FROM_TEXT = -1
+_LONG_TEXT = 10_000  # Characters. Tokenizing more than this releases the GIL.
+_MAX_TOKENS_A_CHARACTER = 4  # One for each byte of its UTF-8.
 
 
 class Window(NamedTuple):
-    """One input to the model."""
+    """One input to the model. Each array has an entry for each token."""
 
     ids: Ints
-    seen: int  # Tokens after these are query expansion that nothing attends to.
+    attended: int  # Tokens after these are query expansion that nothing attends to.
     kept: Mask  # Which tokens' vectors are kept.
-    tokens: Ints  # Each token's position among the text's tokens; -1 for those not from the text.
+    token_positions: Ints  # Each token's place among the text's tokens, or `NOT_FROM_TEXT`.
+
+
+class WindowSize(NamedTuple):
+    """The most tokens in a window, and how many of them neighbouring windows share."""
+
+    tokens: int
+    overlap: int
 
 
 class Splitter:
-    """Tokenizes texts, and cuts those that are too long into even, overlapping windows."""
+    """Tokenizes texts for one model, and cuts those that are too long into overlapping windows."""
 
-    def __init__(self, recipe: ModelSpec, window: int, overlap: int) -> None:
-        self._tokenizer = Tokenizer.from_str(recipe.tokenizer)
+    def __init__(self, spec: ModelSpec) -> None:
+        self._tokenizer = Tokenizer.from_str(spec.tokenizer)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True
-        self._window, self._overlap = min(window, recipe.positions), overlap
+        self._positions = spec.positions
+        self._vocabulary = spec.vocabulary
+        self._templates: dict[Task, Template] = {"query": spec.query, "document": spec.passage}
+        # These are look-up tables by token id.
+        unknown = spec.vocabulary.unknown
+        self._is_unknown = self._table([] if unknown is None else [unknown])
+        self._is_word = ~self._is_unknown & ~self._table(spec.vocabulary.wordless)
+        self._is_skipped = {
+            task: self._table(template.skipped) for task, template in self._templates.items()
+        }
 
-    def split(self, text: str, frame: Template) -> list[Window]:
-        return self._windows(self._tokenize(text, frame), frame)
+    def split(self, text: str, task: Task, size: WindowSize) -> list[Window]:
+        """The model's inputs for a text. There are none if it has no word that the model knows."""
+        encoding = self._tokenize(self._templates[task].prompt + normalize(text))
+        return [] if text.isspace() else self._windows(encoding, task, size)
 
-    def spans(self, text: str, frame: Template) -> Ints:
+    def spans(self, text: str, task: Task, size: WindowSize) -> Ints:
         """The (start, end) in `text` of each vector's token; (0, 0) for one that is not from it."""
-        encoding = self._tokenize(text, frame)
-        windows = self._windows(encoding, frame)
-        tokens = np.concatenate([np.zeros(0, np.int64), *(w.tokens[w.kept] for w in windows)])
-        offsets = np.fromiter(itertools.chain(*encoding.offsets, (0, 0)), np.int64).reshape(-1, 2)
-        spans: Ints = np.maximum(offsets[tokens] - len(frame.prompt), 0)
+        prompt = self._templates[task].prompt
+        plain = normalize_with_offsets(text)
+        encoding = self._tokenize(prompt + plain.text)
+        windows = [] if text.isspace() else self._windows(encoding, task, size)
+        if not windows:
+            return np.zeros((0, 2), np.int64)
+        positions = np.concatenate([window.token_positions[window.kept] for window in windows])
+        offsets = np.fromiter(itertools.chain.from_iterable(encoding.offsets), np.int64)
+        plain_spans = np.maximum(offsets.reshape(-1, 2)[positions] - len(prompt), 0)
+        spans = plain.original_spans(plain_spans)
+        spans[positions == NOT_FROM_TEXT] = 0
         return spans
 
-    def _tokenize(self, text: str, frame: Template) -> Encoding:
-        # The batch call is the one that releases the GIL, which matters only for long text.
-        if len(text) > 10_000:
-            return self._tokenizer.encode_batch([frame.prompt + text], add_special_tokens=False)[0]
-        return self._tokenizer.encode(frame.prompt + text, add_special_tokens=False)
+    def count_letters(self, text: str) -> tuple[int, int]:
+        """How many of a text's letters the model cannot read, and how many letters there are."""
+        plain = normalize(text)
+        letters = sum(map(str.isalpha, plain))
+        readable = self._without_unknown_tokens(plain)
+        unreadable = letters - sum(map(str.isalpha, readable))
+        for character in set(readable):
+            if character.isalpha() and script_of(character) not in self._vocabulary.scripts:
+                unreadable += readable.count(character)
+        return unreadable, letters
 
-    def _windows(self, encoding: Encoding, frame: Template) -> list[Window]:
+    def _without_unknown_tokens(self, text: str) -> str:
+        encoding = self._tokenize(text)
+        ids = encoding.ids
+        if self._vocabulary.unknown not in ids:
+            return text
+        parts = []
+        done = 0
+        for token, (start, end) in zip(ids, encoding.offsets, strict=True):
+            if token == self._vocabulary.unknown:
+                parts.append(text[done:start])
+                done = end
+        return "".join([*parts, text[done:]])
+
+    def _table(self, tokens: Iterable[int]) -> Mask:
+        table = np.zeros(self._vocabulary.size, bool)
+        table[list(tokens)] = True
+        return table
+
+    def _tokenize(self, text: str) -> Encoding:
+        if len(text) > _LONG_TEXT:  # Only the batch call releases the GIL.
+            return self._tokenizer.encode_batch([text], add_special_tokens=False)[0]
+        return self._tokenizer.encode(text, add_special_tokens=False)
+
+    def _windows(self, encoding: Encoding, task: Task, size: WindowSize) -> list[Window]:
+        """Cut a prompt and a text into even windows, each of which repeats the prompt."""
+        template = self._templates[task]
         ids = np.array(encoding.ids, np.int64)
-        head = range(min(len(ids), 4 * len(frame.prompt)))  # A character has four bytes at most.
-        spans = filter(None, map(encoding.token_to_chars, head))
-        prompt = sum(end <= len(frame.prompt) for _, end in spans)
-        opening = [*frame.opening, *ids[:prompt]]
-        length = len(ids) - prompt
-        if frame.skips(ids[prompt:]).all():
+        first = _count_prompt_tokens(encoding, template.prompt)
+        text_ids = ids[first:]
+        if not (self._is_word[text_ids] & ~self._is_skipped[task][text_ids]).any():
             return []  # Markers alone would match every query a little.
-        room = self._window - len(opening) - len(frame.closing)
+
+        opening = [*template.opening, *ids[:first].tolist()]
+        longest = min(size.tokens, self._positions)
+        room = longest - len(opening) - len(template.closing)
         if room < 2:
-            raise ValueError(f"A window of {self._window} tokens leaves no room for text.")
-        overlap = min(self._overlap, room // 2) if length > room else 0
-        count = math.ceil((length - overlap) / (room - overlap))
+            raise ValueError(f"A window of {longest} tokens leaves no room for text.")
+        overlap = min(size.overlap, room // 2) if len(text_ids) > room else 0
+        advance = len(text_ids) - overlap
+        count = math.ceil(advance / (room - overlap))
+
         windows = []
         for i in range(count):
-            start = prompt + i * (length - overlap) // count
-            stop = prompt + (i + 1) * (length - overlap) // count + overlap
-            tokens = np.arange(start, stop)
+            start = first + i * advance // count
+            stop = first + (i + 1) * advance // count + overlap
+            window = self._wrap(opening, ids[start:stop], start, task, longest)
             # Each token of an overlap is kept once, from the window where it has more context.
-            own = tokens >= (start + overlap // 2 if i else start)
-            own &= tokens < (stop - overlap + overlap // 2 if i < count - 1 else stop)
-            windows.append(self._frame(opening, ids[start:stop], tokens, own, frame))
+            kept_text = window.kept[len(opening) : len(opening) + stop - start]
+            if i > 0:
+                kept_text[: overlap // 2] = False
+            if i < count - 1:
+                kept_text[len(kept_text) - overlap + overlap // 2 :] = False
+            windows.append(window)
         return windows
 
-    def _frame(
-        self, opening: Sequence[int], text: Ints, tokens: Ints, own: Mask, frame: Template
+    def _wrap(
+        self, opening: list[int], text_ids: Ints, start: int, task: Task, longest: int
     ) -> Window:
-        length = len(opening) + len(text) + len(frame.closing)
-        expansion = [frame.expand_with] * (min(frame.expand_to, self._window) - length)
-        ids = np.array([*opening, *text.tolist(), *frame.closing, *expansion], np.int64)
-        inside = slice(len(opening), len(opening) + len(text))
-        kept, places = ~frame.skips(ids), np.full(len(ids), -1, np.int64)
-        kept[inside] &= own
-        places[inside] = tokens
-        return Window(ids, len(ids) if frame.expansion_seen else length, kept, places)
+        """Put the template around a text's tokens, the first of which is at position `start`."""
+        template = self._templates[task]
+        text = slice(len(opening), len(opening) + len(text_ids))
+        length = text.stop + len(template.closing)
+        expanded_length = max(length, min(template.expand_to, longest))
+
+        ids = np.full(expanded_length, template.expand_with, np.int64)
+        ids[: text.start] = opening
+        ids[text] = text_ids
+        ids[text.stop : length] = template.closing
+
+        kept = ~self._is_skipped[task][ids]
+        kept[text] &= ~self._is_unknown[text_ids]  # Or all unknown words would match each other.
+        positions = np.full(expanded_length, NOT_FROM_TEXT, np.int64)
+        positions[text] = np.arange(start, start + len(text_ids))
+        attended = expanded_length if template.expansion_attended else length
+        return Window(ids, attended, kept, positions)
+
+
+def _count_prompt_tokens(encoding: Encoding, prompt: str) -> int:
+    """How many of the first tokens lie wholly inside the prompt."""
+    candidates = range(min(len(encoding), _MAX_TOKENS_A_CHARACTER * len(prompt)))
+    spans = filter(None, map(encoding.token_to_chars, candidates))
+    return sum(end <= len(prompt) for _, end in spans)

@@ -10,7 +10,7 @@ from colplug.simd.tiles import GROUP, multiply, round_up
 from colplug.utils.arrays import Array, TokenVectors, aligned, aligned_zeros, offsets_of
 from colplug.utils.parallel import cores, spread
 
-LINEAR_MAPS = ("qkv", "mix", "up", "down")
+LINEAR_MAPS = ("qkv", "attention_output", "up", "down")
 _JOB_TOKENS = 384
 
 
@@ -23,7 +23,7 @@ class Int8Network:
     def __init__(self, arrays: Mapping[str, Array], threads: int | None) -> None:
         self._threads = threads
         self._words, self._positions = arrays["words"], arrays["positions"]
-        self._head, self._head_bias = arrays["head"], arrays["head_bias"]
+        self._head, self._head_bias = arrays.get("head"), arrays.get("head_bias")
         qkv, mix, up, down = (
             Linear(*(aligned(arrays[f"{name}.{part}"]) for part in Linear._fields))
             for name in LINEAR_MAPS
@@ -35,8 +35,8 @@ class Int8Network:
             down,
             norms=arrays["norms"],
             rotary=arrays["rotary"],
-            kinds=arrays["kinds"],
-            reach=arrays["reach"],
+            kinds=arrays["rotary_kinds"],
+            reach=arrays["attention_windows"],
             heads=int(arrays["heads"]),
             epsilon=float(arrays["epsilon"]),
             modern=bool(arrays["rotary"].size),
@@ -70,10 +70,11 @@ class Int8Network:
             states[start : start + length] = self._words[window.ids]
             if len(self._positions):
                 states[start : start + length] += self._positions[:length]
-        seen = np.array([window.seen for window in windows], np.int64)
+        seen = np.array([window.attended for window in windows], np.int64)
         forward(states, offsets, seen, self._weights, self._workspace(len(states), max(lengths)))
-        vectors = multiply(states, self._head)[:, : len(self._head_bias)] + self._head_bias
-        return np.split(vectors, offsets[1:-1])
+        if self._head is not None and self._head_bias is not None:
+            states = multiply(states, self._head)[:, : len(self._head_bias)] + self._head_bias
+        return np.split(states, offsets[1:-1])
 
     def _workspace(self, tokens: int, longest: int) -> Workspace:
         weights, hidden = self._weights, self._words.shape[1]

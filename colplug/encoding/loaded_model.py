@@ -1,0 +1,74 @@
+"""A model that is ready to run: text goes in, and finished token vectors come out."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from colplug.encoding.background_texts import BACKGROUND_TEXTS
+from colplug.encoding.prepared import Arrays, PreparedFile
+from colplug.encoding.protocol import DEFAULT_OVERLAP, DEFAULT_WINDOW
+from colplug.encoding.spec import ModelSpec
+from colplug.encoding.windows import Splitter, Task, Window, WindowSize
+from colplug.utils.arrays import TokenVectors, offsets_of
+
+_TINY_LENGTH = 1e-12  # Keeps a vector of zeros from being divided by zero.
+
+
+class Network(Protocol):
+    """A model's forward pass."""
+
+    device: str
+    precision: str
+
+    def run(self, windows: Sequence[Window]) -> list[TokenVectors]:
+        """A vector for each token of each window, not yet normalized."""
+
+
+class LoadedModel:
+    """A network with its tokenizer. All of a process's encoders for one model share one."""
+
+    def __init__(self, spec: ModelSpec, splitter: Splitter, network: Network, key: str) -> None:
+        self.dimension = spec.dimension
+        self.splitter = splitter
+        self.network = network
+        self._weighted_queries = spec.weighted_queries
+        self._key = key
+        self._background: list[TokenVectors] | None = None
+
+    def encode(self, texts: Sequence[str], task: Task, size: WindowSize) -> list[TokenVectors]:
+        """A (tokens, dimension) array for each text, with its windows joined."""
+        split = [self.splitter.split(text, task, size) for text in texts]
+        outputs = iter(self.network.run([window for windows in split for window in windows]))
+        encoded = []
+        for windows in split:
+            parts = [next(outputs)[window.kept] for window in windows]
+            encoded.append(self._finish(parts, task))
+        return encoded
+
+    def background(self) -> list[TokenVectors]:
+        """The vectors of the background paragraphs, which are encoded once on each machine."""
+        if self._background is None:
+            texts_digest = hashlib.sha256("\n".join(BACKGROUND_TEXTS).encode()).hexdigest()
+            file = PreparedFile("background", self._key, self.network.precision, texts_digest)
+            arrays = file.read_or_make(self._encode_background)
+            self._background = np.split(arrays["vectors"], arrays["offsets"][1:-1])
+        return self._background
+
+    def _encode_background(self) -> Arrays:
+        size = WindowSize(DEFAULT_WINDOW, DEFAULT_OVERLAP)
+        passages = self.encode(BACKGROUND_TEXTS, "document", size)
+        lengths = [len(vectors) for vectors in passages]
+        return {"vectors": np.concatenate(passages), "offsets": offsets_of(lengths)}
+
+    def _finish(self, parts: list[TokenVectors], task: Task) -> TokenVectors:
+        """Join one text's vectors, and give them unit length, or for weights a mean length of 1."""
+        if not parts:
+            return np.zeros((0, self.dimension), np.float32)
+        vectors = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        if task == "query" and self._weighted_queries:
+            lengths = lengths.mean(keepdims=True)
+        vectors /= np.maximum(lengths, _TINY_LENGTH)
+        return vectors
