@@ -88,12 +88,13 @@ class Bm25Index:
         self._checked: Mask | None = None  # The live rows that were last found to be covered.
         self._unscoped: tuple[Mask, _Scope] | None = None
 
+    def missing(self, snapshot: Snapshot) -> Mask:
+        """The live rows that it lacks, of a snapshot with the same numbering of slots."""
+        return snapshot.live > padded(self.covered, snapshot.size)[: snapshot.size]
+
     def covers(self, snapshot: Snapshot) -> bool:
-        """Whether it has every live row of a snapshot with the same numbering of slots."""
         if snapshot.live is not self._checked:
-            if len(self.covered) < snapshot.size:
-                return False
-            if (snapshot.live > self.covered[: snapshot.size]).any():
+            if self.missing(snapshot).any():
                 return False
             self._checked = snapshot.live
         return True

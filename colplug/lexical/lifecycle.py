@@ -8,7 +8,7 @@ table that has no saved segments yet. A small table has no files.
 import contextlib
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -25,9 +25,9 @@ from colplug.utils.locks import Lock
 
 # The work of indexing a row is judged by its number of vectors, which is known without reading it.
 _ROW_WORK = 32  # What is added for the row itself.
-_UNSAVED_WORK = 200_000  # What a process may have to index on opening.
+UNSAVED_WORK = 200_000  # What a process may have to index on opening.
 _READ_WORK = 1 << 20  # What is read from the table at a time.
-_SEGMENT_WORK = 256 * MOST_ROWS  # The most for one segment, which bounds the memory of a merge.
+SEGMENT_WORK = 256 * MOST_ROWS  # The most for one segment, which bounds the memory of a merge.
 _MERGE_RATIO = 3  # A segment is merged with all that follow it, unless it is this much larger.
 
 
@@ -49,13 +49,11 @@ class Bm25Indexer:
             return index
         with self._indexing:
             index = self._indexes.get(snapshot.caches) or Bm25Index([], np.zeros(0, bool))
-            covered = padded(index.covered, snapshot.size)
-            missing = snapshot.live > covered[: snapshot.size]
-            covered = covered | padded(missing, len(covered))
+            missing = index.missing(snapshot)
             is_much = _is_much(snapshot, missing)
-            found = self._gather(snapshot, missing, self._saved.listed() if is_much else [])
-            index = Bm25Index(_appended(index.segments, found), covered)
-            self._indexes[snapshot.caches] = index
+            for placed in self._gather(snapshot, missing, self._saved.listed() if is_much else []):
+                # Each step is kept, in case the version is cleaned up and the search starts again.
+                index = self._indexes[snapshot.caches] = _extended(index, placed)
         if is_much:
             with contextlib.suppress(StorageError):  # The search itself has what it needs.
                 self._last_listed = None
@@ -134,18 +132,16 @@ def _take(snapshot: Snapshot, segment: Segment, wanted: Mask) -> Iterator[Placed
         yield PlacedSegment(segment.only(useful), slots[useful])
 
 
-def _appended(
-    segments: Sequence[PlacedSegment], more: Iterable[PlacedSegment]
-) -> list[PlacedSegment]:
-    """All the segments, with small ones merged, so that there are few and a row is seldom moved."""
-    result = list(segments)
-    for new in more:
-        result.append(new)
-        first = _merge_from([(len(placed.slots), placed.total_length) for placed in result])
-        if len(tail := result[first:]) > 1:
-            slots = np.concatenate([placed.slots for placed in tail])
-            result[first:] = [PlacedSegment(merged([placed.segment for placed in tail]), slots)]
-    return result
+def _extended(index: Bm25Index, new: PlacedSegment) -> Bm25Index:
+    """With one more segment. Small ones are merged, so there are few and a row is seldom moved."""
+    segments = [*index.segments, new]
+    first = _merge_from([(len(placed.slots), placed.total_length) for placed in segments])
+    if len(tail := segments[first:]) > 1:
+        slots = np.concatenate([placed.slots for placed in tail])
+        segments[first:] = [PlacedSegment(merged([placed.segment for placed in tail]), slots)]
+    covered = padded(index.covered, new.extent.stop).copy()
+    covered[new.slots] = True
+    return Bm25Index(segments, covered)
 
 
 def _merge_from(sizes: Sequence[tuple[int, int]]) -> int:
@@ -153,7 +149,7 @@ def _merge_from(sizes: Sequence[tuple[int, int]]) -> int:
     first = len(sizes) - 1
     rows, work = sizes[first]
     for earlier_rows, earlier_work in reversed(sizes[:-1]):
-        too_large = rows + earlier_rows > MOST_ROWS or work + earlier_work > _SEGMENT_WORK
+        too_large = rows + earlier_rows > MOST_ROWS or work + earlier_work > SEGMENT_WORK
         if too_large or earlier_work > _MERGE_RATIO * work:
             break
         rows += earlier_rows
@@ -168,9 +164,9 @@ def _work(snapshot: Snapshot, slots: Ints) -> Ints:
 
 def _is_much(snapshot: Snapshot, mask: Mask) -> bool:
     """Whether these rows would take a noticeable time to index."""
-    if np.count_nonzero(mask) * _ROW_WORK > _UNSAVED_WORK:
+    if np.count_nonzero(mask) * _ROW_WORK > UNSAVED_WORK:
         return True
-    return int(_work(snapshot, np.flatnonzero(mask)).sum()) > _UNSAVED_WORK
+    return int(_work(snapshot, np.flatnonzero(mask)).sum()) > UNSAVED_WORK
 
 
 def _split(snapshot: Snapshot, slots: Ints, work: int) -> list[Ints]:
@@ -225,4 +221,4 @@ def _unsaved_ranges(snapshot: Snapshot, kept: Sequence[SegmentKey]) -> Iterator[
     edges = [slice(0, 0), *(key.slots(snapshot) for key in kept), slice(snapshot.size, None)]
     for before, after in itertools.pairwise(edges):
         slots = before.stop + np.flatnonzero(snapshot.live[before.stop : after.start])
-        yield from _split(snapshot, slots, _SEGMENT_WORK)
+        yield from _split(snapshot, slots, SEGMENT_WORK)

@@ -37,7 +37,7 @@ def stem(word: str) -> str:
     """The stem of a normalized word, in lower case and without accents."""
     if word.isascii():
         return _stem("english", word.lower())
-    word = _folded(word)
+    word = _folded(word) or word
     script = _LANGUAGE.match(word)
     return _stem(script.lastgroup, word) if script and script.lastgroup else word
 

@@ -25,7 +25,7 @@ _UNSPACED = rf"[[\p{{L}}\p{{Nl}}]&&[{''.join(rf'[[:scx={s}:]]' for s in _UNSPACE
 _SPACED = rf"[{_LETTER}--{_UNSPACED}]"
 _CHARACTER = regex.compile(rf"{_UNSPACED}\p{{M}}*", regex.VERSION1)
 
-_ATOM = rf"{_SPACED}++(?:\+\+|[+#](?!{_SPACED}))?"  # With the signs of C++ and C#.
+_ATOM = rf"(?!\p{{M}}){_SPACED}++(?:\+\+|[+#](?!{_SPACED}))?"  # With the signs of C++ and C#.
 _JOINT = rf"[-./\\@&'{SOFT_HYPHEN}]|_++|::?|(?<=\d),(?=\d)"
 _LEADING_DOT = rf"(?<!{_SPACED}|[.)\]])\.(?=[A-Za-z])"  # As in .NET and .env.
 _WORD = regex.compile(
