@@ -216,9 +216,9 @@ def with_record(folder, **changes):
 
 def test_a_newer_format_is_refused_even_by_an_open_handle(tmp_path):
     kb = Collection(tmp_path, model=WordHasher())
-    with_record(tmp_path, format=2, storage="something new")
+    with_record(tmp_path, format=99, storage="something new")
     for call in (lambda: Collection(tmp_path), lambda: kb.add(["a"]), kb.optimize, kb.drop):
-        with pytest.raises(IncompatibleTableError, match=r"format 2.*Upgrade"):
+        with pytest.raises(IncompatibleTableError, match=r"format 99.*Upgrade"):
             call()
 
 

@@ -40,6 +40,7 @@ class Column:
         self._strings = StringValues(self._values, lower_case=False)
         self._lower_strings = StringValues(self._values, lower_case=True)
         self._spellings = Spellings(self._values)
+        self._has_scalars = False
 
     def extend(self, values: Iterable[Any]) -> None:
         """Append a row for each value."""
@@ -53,6 +54,8 @@ class Column:
                     self._values.append(value)
                     if nested:
                         self._record_items(value, code)
+                    elif value is not None:
+                        self._has_scalars = True
                 row_codes.append(code)
             self._row_codes.extend(np.array(row_codes, np.int32))
 
@@ -71,6 +74,11 @@ class Column:
             ):
                 if any(issubclass(kind, members) for kind in present):
                     self._in_order(family)
+
+    @property
+    def holds_only_lists(self) -> bool:
+        """Whether there are lists, and no single value other than `None`."""
+        return bool(self._lists_holding) and not self._has_scalars
 
     def values(self, rows: Array) -> list[Any]:
         """The values of these rows."""
@@ -122,6 +130,13 @@ class Column:
                 chosen[np.array(self._lists_holding[key], np.intp)] = True
             if test == "any":
                 self._strings.mark_containing(_string_parts(condition), chosen)
+            else:
+                chosen[self._equal_codes(self._wanted(condition))] = True
+        elif test == "other_item":
+            excluded = _hashable_set([*self._wanted(condition), None, MISSING])
+            for code, value in enumerate(self._values):
+                items = value if isinstance(value, CONTAINERS) else [value]
+                chosen[code] = not excluded.issuperset(map(hashable, items))
         else:
             strings = self._lower_strings if test == "isubstring" else self._strings
             strings.mark(test, condition.value, chosen)

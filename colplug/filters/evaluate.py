@@ -38,18 +38,14 @@ def values_of(stored: Sequence[str | None], field: str, key: Key) -> list[Any]:
 
 
 def evaluate(tree: Filter, rows: Rows, among: Mask) -> Mask:
-    """Which rows of `among` match. A function never sees any other row."""
-    if isinstance(tree, Not):
-        return among & ~evaluate(tree.part, rows, among)
-    if isinstance(tree, Leaf):
-        return _evaluate_leaf(tree, rows, among)
-    if isinstance(tree, And):
-        for part in tree.parts:
-            among = evaluate(part, rows, among)
-        return among
-    mask = np.zeros_like(among)
-    for part in tree.parts:
-        mask |= evaluate(part, rows, among & ~mask)
+    """Which rows of `among` match. A function never sees any other row.
+
+    Raises `FilterError` where the rows show that a condition is in another store's dialect.
+    """
+    evaluation = _Evaluation(rows)
+    mask = evaluation.mask(tree, among, negated=False)
+    if evaluation.error_if_empty is not None and not mask.any():
+        raise FilterError(evaluation.error_if_empty)
     return mask
 
 
@@ -58,7 +54,56 @@ def matches(tree: Filter, rows: list[Row]) -> Mask:
     return evaluate(tree, _RowList(rows), np.ones(len(rows), bool))
 
 
-def _evaluate_leaf(leaf: Leaf, rows: Rows, among: Mask) -> Mask:
+class _Evaluation:
+    """One pass over a tree. Each part sees only the rows that the earlier ones left undecided."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        self.error_if_empty: str | None = None
+
+    def mask(self, tree: Filter, among: Mask, *, negated: bool) -> Mask:
+        if isinstance(tree, Not):
+            return among & ~self.mask(tree.part, among, negated=not negated)
+        if isinstance(tree, Leaf):
+            self._check_dialect(tree, among, negated=negated)
+            return _leaf_mask(tree, self._rows, among)
+        if isinstance(tree, And):
+            for part in tree.parts:
+                among = self.mask(part, among, negated=negated)
+            return among
+        mask = np.zeros_like(among)
+        for part in tree.parts:
+            mask |= self.mask(part, among & ~mask, negated=negated)
+        return mask
+
+    def _check_dialect(self, leaf: Leaf, among: Mask, *, negated: bool) -> None:
+        if isinstance(leaf, Predicate) or (suspicion := leaf.suspicion) is None:
+            return
+        if not _is_confirmed(leaf, suspicion, self._rows, among):
+            return
+        if suspicion.kind == "key" or negated:
+            raise FilterError(suspicion.message)
+        self.error_if_empty = suspicion.message  # Another part may be there for the lists.
+
+
+def _is_confirmed(condition: Condition, suspicion: Suspicion, rows: Rows, among: Mask) -> bool:
+    def some_row_passes(**changes: Any) -> bool:
+        changed = dataclasses.replace(condition, **changes)
+        return bool((among & _select(changed, rows, len(among))).any())
+
+    if suspicion.kind == "item":
+        readings = (reading for key in keys.names(condition.key) for reading in keys.readings(key))
+        columns = (rows.column("metadata", reading) for reading in readings)
+        only_lists = any(column.holds_only_lists for column in columns)
+        return only_lists and not some_row_passes() and some_row_passes(operator="item")
+    if some_row_passes(operator="exists"):
+        return False
+    if suspicion.other_key is None:
+        return bool(among.any())
+    return some_row_passes(operator="exists", key=suspicion.other_key)
+
+
+def _leaf_mask(leaf: Leaf, rows: Rows, among: Mask) -> Mask:
     if isinstance(leaf, Predicate) or leaf.field == "text":  # Text is too large for a column.
         slots = np.flatnonzero(among)
         mask = np.zeros_like(among)
@@ -66,8 +111,6 @@ def _evaluate_leaf(leaf: Leaf, rows: Rows, among: Mask) -> Mask:
         return mask
     if leaf.field != "metadata":
         return among & rows.column(leaf.field, "").select(leaf, len(among))
-    if leaf.suspicion is not None:
-        _check_suspicion(leaf, leaf.suspicion, rows, among)
     return among & _select(leaf, rows, len(among))
 
 
@@ -82,12 +125,11 @@ def _select(condition: Condition, rows: Rows, size: int) -> Mask:
     """Which rows meet a condition on metadata, whichever way each of them holds its key."""
     if "." not in condition.key and not condition.hide_keys:
         return rows.column("metadata", condition.key).select(condition, size)
-    absent_matches = condition.operator == "in" and any(v is None for v in condition.value)
+    absent_matches = condition.operator in ("in", "item") and None in condition.value
     mask = np.full(size, absent_matches)
-    for key in (keys.without_prefix(condition.key), condition.key):  # The later overrides.
-        if key is not None:
-            present, matching = _select_key(condition, key, rows, size)
-            mask = (matching & present) | (mask & ~present)
+    for key in reversed(keys.names(condition.key)):  # The first name that a row has decides.
+        present, matching = _select_key(condition, key, rows, size)
+        mask = matching | (mask & ~present)
     return mask
 
 
@@ -110,15 +152,6 @@ def _select_key(condition: Condition, key: str, rows: Rows, size: int) -> tuple[
         matching |= has & ~present & passes
         present |= has
     return present, matching
-
-
-def _check_suspicion(condition: Condition, suspicion: Suspicion, rows: Rows, among: Mask) -> None:
-    def some_row_has(key: str) -> bool:
-        exists = dataclasses.replace(condition, key=key, operator="exists", value=None)
-        return bool((among & _select(exists, rows, len(among))).any())
-
-    if not some_row_has(condition.key) and some_row_has(suspicion.key):
-        raise FilterError(suspicion.message)
 
 
 class _RowList:

@@ -23,9 +23,9 @@ def readings(key: str) -> list[Key]:
     return [key, tuple(key.split("."))] if "." in key else [key]
 
 
-def without_prefix(key: str) -> str | None:
-    """The key "metadata.year" as "year", or `None` if it has no such prefix."""
-    return key.partition(".")[2] if key.startswith(_PREFIXES) else None
+def names(key: str) -> list[str]:
+    """The key, and for one such as "metadata.year" also "year", for rows that lack the first."""
+    return [key, key.partition(".")[2]] if key.startswith(_PREFIXES) else [key]
 
 
 def top_level(key: Key) -> str:

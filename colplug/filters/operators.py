@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from colplug import limits
 from colplug.errors import FilterError
+from colplug.filters.dialects import operator_advice
 from colplug.filters.lookups import ORDERINGS, STRING_TESTS
 from colplug.filters.size import FilterSize
 from colplug.filters.tree import TUPLE_OPERATORS, And, Condition, Field, Filter, Not, Operator
@@ -72,13 +73,12 @@ OPERATORS: dict[str, _MakeTree] = {
 def compare(key: str, operator: str, value: Any, field: Field = "metadata") -> Filter:
     """The tree for one of `OPERATORS`. Here `key` is a metadata key even if it starts with $."""
     if operator not in OPERATORS:
-        raise FilterError(
-            f"Unknown filter operator {operator!r} on {key!r}. Use one of {', '.join(OPERATORS)}."
-        )
+        advice = operator_advice(key, operator) or f"Use one of {', '.join(OPERATORS)}."
+        raise FilterError(f"Unknown filter operator {operator!r} on {key!r}. {advice}")
     FilterSize().add_values(value)
 
     def make(test: Operator, operand: Any) -> Filter:
-        return Condition(key, test, _as_stored(operand), field)
+        return Condition(_repaired(key), test, as_stored(operand), field)
 
     try:
         return OPERATORS[operator](make, value)
@@ -86,17 +86,30 @@ def compare(key: str, operator: str, value: Any, field: Field = "metadata") -> F
         raise FilterError(f"{operator} on {key!r}: {error}.") from None
 
 
-def _as_stored(value: Any) -> Any:
+def as_stored(value: Any) -> Any:
     """What a value would come back from a table as: an enum its value, an array a list.
 
     One that cannot be stored is refused, since "not equal" to it would match everything.
     """
-    if type(value) in PLAIN or (type(value) is tuple and PLAIN.issuperset(map(type, value))):
-        return value
+    if type(value) in PLAIN:
+        return _repaired(value)
+    if type(value) is tuple and PLAIN.issuperset(map(type, value)):
+        return tuple(map(_repaired, value))
     try:
         return metadata.load(metadata.dump({"value": value}, "such a value"))["value"]
     except (TypeError, ValueError) as error:
         raise FilterError(str(error).rstrip(".")) from None
+
+
+class RepairedText(str):
+    """A filter's string in which half a surrogate pair became U+FFFD, as it does when stored."""
+
+
+def _repaired(value: Any) -> Any:
+    if type(value) is not str or value.isascii():
+        return value
+    cleaned = limits.replace_surrogates(value)
+    return value if cleaned == value else RepairedText(cleaned)
 
 
 def check_condition(condition: Condition) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from colplug.errors import FilterError
+from colplug.filters import dialects
 from colplug.filters.keys import visible_metadata
-from colplug.filters.operators import check_condition, compare
+from colplug.filters.operators import RepairedText, check_condition, compare
+from colplug.filters.qdrant import QdrantParser, is_qdrant
 from colplug.filters.size import TREE_LEVELS_PER_DICT, FilterSize
 from colplug.filters.tree import (
     And,
@@ -17,6 +19,7 @@ from colplug.filters.tree import (
     Not,
     Or,
     Predicate,
+    Suspicion,
     constant,
     joined,
     map_leaves,
@@ -29,6 +32,7 @@ FilterLike = Filter | Mapping[str, Any] | Callable[[dict[str, Any]], object]
 """A tree, a dict, or a function of a passage's metadata."""
 
 _FIELDS: dict[str, Field] = {"$id": "id", "$source": "source", "$text": "text"}
+_EQUALITIES = ("$eq", "$ne", "$neq", "$in", "$nin")
 _GROUPS: dict[str, Callable[[tuple[Filter, ...]], Filter]] = {
     "$and": And,
     "$or": Or,
@@ -63,6 +67,11 @@ def _for_scope(leaf: Leaf, negated: bool) -> Filter:
     """
     if isinstance(leaf, Predicate):
         return leaf
+    values = leaf.value if isinstance(leaf.value, tuple) else [leaf.value]
+    if any(isinstance(text, RepairedText) for text in (leaf.key, *values)):
+        raise FilterError(
+            f"The scope on {leaf.key!r} has a lone surrogate, so it could stand for several names."
+        )
     return dataclasses.replace(leaf, on_conflict="either" if negated else "both", suspicion=None)
 
 
@@ -102,12 +111,26 @@ def check_size(parts: int, depth: int) -> None:
     FilterSize().add(conditions=parts, depth=depth)
 
 
+def _comparison(key: str, operator: str, operand: Any, suspicion: Suspicion | None) -> Filter:
+    """`compare`, marked with what the same words would mean to another store."""
+    tree = compare(key, operator, operand, _FIELDS.get(key, "metadata"))
+    if operator not in _EQUALITIES:
+        return tree
+    mark = suspicion or dialects.item_suspicion(key)
+
+    def marked(leaf: Leaf, _negated: bool) -> Filter:
+        return leaf if isinstance(leaf, Predicate) else dataclasses.replace(leaf, suspicion=mark)
+
+    return tree if key in _FIELDS else map_leaves(tree, marked)
+
+
 class _Parser:
     """Builds one filter's tree, and counts its size on the way."""
 
     def __init__(self, expand: Callable[[Any], Any] | None) -> None:
         self._expand = expand
         self._size = FilterSize()
+        self._qdrant = QdrantParser(self._size, self._checked)
 
     def parse(self, given: Any, depth: int) -> Filter:
         if self._expand is not None:
@@ -116,27 +139,35 @@ class _Parser:
             return self._checked(given, depth)
         if callable(given):
             return self._checked(Predicate(lambda passage: given(passage.metadata)), depth)
+        if type(given).__module__.startswith("qdrant_client.") and hasattr(given, "model_dump"):
+            return self._qdrant.parse(given.model_dump(by_alias=True), depth)
         if not isinstance(given, Mapping):
-            raise FilterError(f"A filter is a dict or a function, not {given!r:.60}.")
+            raise dialects.not_a_dict(given)
+        if is_qdrant(given):
+            return self._qdrant.parse(given, depth)
         self._size.add(nodes=1, depth=depth)
-        return joined([self._entry(key, value, depth) for key, value in given.items()])
+        dialects.refuse_foreign(given)
+        return joined([self._entry(key, given, depth) for key in given])
 
-    def _entry(self, key: Any, value: Any, depth: int) -> Filter:
+    def _entry(self, key: Any, entries: Mapping[Any, Any], depth: int) -> Filter:
+        """The tree for one of a dict's entries: a group, or the conditions on a key."""
+        value = entries[key]
         if not isinstance(key, str):
             raise FilterError(f"A filter's keys are strings, not {key!r:.60}.")
         if key in _GROUPS:
             return self._group(key, value, depth)
         if key.startswith("$") and key not in _FIELDS:
-            raise FilterError(
-                f"Unknown filter operator {key!r}. Here a filter takes a metadata key, "
-                f"{', '.join(_GROUPS)} or one of {', '.join(_FIELDS)}."
+            advice = dialects.operator_advice(None, key) or (
+                f"Here a filter takes a metadata key or one of {', '.join([*_GROUPS, *_FIELDS])}."
             )
+            raise FilterError(f"Unknown filter operator {key!r}. {advice}")
+        suspicion = None
         if not isinstance(value, Mapping):
+            suspicion = dialects.suspicion_of(key, value, entries)
             value = {"$in" if is_list(value) else "$eq": value}
         if not value:
             raise FilterError(f"The filter on {key!r} is empty.")
-        field = _FIELDS.get(key, "metadata")
-        trees = (compare(key, operator, operand, field) for operator, operand in value.items())
+        trees = (_comparison(key, name, operand, suspicion) for name, operand in value.items())
         return joined([self._checked(tree, depth) for tree in trees])
 
     def _group(self, name: str, members: Any, depth: int) -> Filter:

@@ -1,7 +1,7 @@
 """The filter tree. Keys and values are only ever data: no query text is built from them."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from colplug.passages import Passage
@@ -13,8 +13,9 @@ Operator = Literal[
     "gte",
     "lt",
     "lte",
-    "item",  # One of a tuple of values is an item of a stored list.
-    "any",  # The same, or it is a part of a stored string.
+    "any",  # One of a tuple of values is an item of a stored list, or a part of a stored string.
+    "item",  # The stored value, or an item of a stored list, is one of a tuple of values.
+    "other_item",  # The stored value, or an item of a stored list, is none of them, nor None.
     "substring",  # These five hold only for stored strings.
     "isubstring",
     "like",
@@ -22,21 +23,25 @@ Operator = Literal[
     "regex",
     "exists",  # The key is there, even with None. The value is not used.
 ]
-TUPLE_OPERATORS = ("in", "item", "any")
+TUPLE_OPERATORS = ("in", "any", "item", "other_item")
 
 
 class Suspicion(NamedTuple):
-    """A condition that is valid as it stands, but looks like another store's test of `key`.
+    """A sign that a valid condition was written in another store's dialect. The rows decide.
 
-    Only the rows can tell. It is refused with `message` if they have `key`, and none has the
-    condition's own.
+    Attributes:
+        kind: "key" is confirmed if no row has the condition's key. "item" is confirmed if all the
+            key's values are lists, and one holds the value that it is to equal.
+        message: The error, if it is confirmed.
+        other_key: For "key", what the other store would test. Some row must have this.
     """
 
-    key: str
+    kind: Literal["key", "item"]
     message: str
+    other_key: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Condition:
     """A test of one metadata key, or with `field` of a passage's id, source or text.
 
@@ -55,31 +60,31 @@ class Condition:
     lenient: bool = False
     hide_keys: bool = False
     on_conflict: Literal["literal", "both", "either"] = "literal"
-    suspicion: Suspicion | None = None
+    suspicion: Suspicion | None = dataclasses.field(default=None, compare=False)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Predicate:
     """A function that gets each passage that the rest of the filter has not ruled out."""
 
     test: Callable[[Passage], object]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class And:
     """Matches where every part does. With no parts, it matches everything."""
 
     parts: tuple["Filter", ...]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Or:
     """Matches where some part does. With no parts, it matches nothing."""
 
     parts: tuple["Filter", ...]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Not:
     """Matches where its part does not."""
 
