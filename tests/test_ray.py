@@ -16,10 +16,11 @@ import pyarrow as pa
 import pytest
 import ray
 
-import colplug.ray
 from colplug import Collection, Encoder
 from colplug.errors import CollectionNotFoundError, ScopeError
-from colplug.ray import _Columns, _Pool, _Target, index_dataset, local_cluster
+from colplug.ray import index_dataset, indexing, local_cluster
+from colplug.ray.columns import ColumnMapping
+from colplug.ray.workers import IndexPassages, PoolOptions, open_in_worker, spec_for_workers
 from tests import s3
 from tests.checkpoints import WORDS
 
@@ -64,10 +65,11 @@ def journal(tmp_path, monkeypatch):
     """Workers note what they encode. The first to finish its second batch is killed."""
     path, killed = tmp_path / "journal", tmp_path / "killed"
 
-    class Watched(colplug.ray.IndexPassages):
+    class Watched(IndexPassages):
         def __init__(self, *args):
             super().__init__(*args)
-            self.batches, encode = 0, Encoder.encode_documents
+            self.batches = 0
+            encode = Encoder.encode_documents
 
             def note(encoder, texts):
                 with path.open("a") as file:
@@ -85,7 +87,7 @@ def journal(tmp_path, monkeypatch):
                     os.kill(os.getpid(), signal.SIGKILL)
             return done
 
-    monkeypatch.setattr(colplug.ray, "IndexPassages", Watched)
+    monkeypatch.setattr(indexing, "IndexPassages", Watched)
     return lambda: [json.loads(line) for line in path.read_text().splitlines()]
 
 
@@ -153,10 +155,18 @@ def test_bad_arguments_are_refused_before_any_worker_starts(logs, kb):
     assert index_dataset(dataset.limit(0), kb) == kb.count() == 0
 
 
+def test_one_id_on_different_rows_is_refused_before_a_write(logs, kb):
+    rows = [{"id": i, "text": text} for i, text in enumerate(TEXTS)]
+    dataset = ray.data.from_items([*rows, {"id": 0, "text": "another"}], override_num_blocks=2)
+    with pytest.raises(ValueError, match="id '0' is given to different passages"):
+        index_dataset(dataset, kb, batch_size=8)
+    assert kb.count() == 0
+
+
 def test_a_derived_id_depends_on_the_row_alone():
     def key(*rows):
         table = pa.Table.from_struct_array(pa.array(rows))
-        return _Columns(table.column_names, "text", None, None).passages(table)[0].id
+        return ColumnMapping(table.column_names, "text", None, None).passages(table)[0].id
 
     row = {"text": "apple", "a": 1, "b": {"c": 2, "d": 3}}
     beside = {"text": "banana", "z": 1, "b": {"e": 4}}
@@ -170,7 +180,7 @@ def test_a_derived_id_depends_on_the_row_alone():
 )
 def test_a_bad_row_is_named(row, message):
     with pytest.raises(TypeError, match=message):
-        _Columns(list(row), "text", None, None).passages(pa.Table.from_pylist([row]))
+        ColumnMapping(list(row), "text", None, None).passages(pa.Table.from_pylist([row]))
 
 
 @pytest.mark.parametrize(
@@ -184,17 +194,17 @@ def test_a_bad_row_is_named(row, message):
     ],
 )
 def test_the_pool_fits_the_cluster(workers, gpus, cluster, expected):
-    pool = _Pool(workers=workers, cpus_per_worker=None, gpus_per_worker=gpus, batch_size=1)
+    pool = PoolOptions(workers=workers, cpus_per_worker=None, gpus_per_worker=gpus, batch_size=1)
     assert pool.fit(cluster) == expected
 
 
 def test_a_worker_keeps_to_the_scope_and_to_the_same_table(kb, tiny_model):
-    target = ray.cloudpickle.loads(
-        ray.cloudpickle.dumps(_Target(kb.scoped({"shop": 1}), 1, on_gpu=False))
+    spec = ray.cloudpickle.loads(
+        ray.cloudpickle.dumps(spec_for_workers(kb.scoped({"shop": 1}), 1, on_gpu=False))
     )
     with pytest.raises(ScopeError):
-        target.open().add(["apple"], metadatas=[{"shop": 2}])
+        open_in_worker(spec).add(["apple"], metadatas=[{"shop": 2}])
     kb.drop()
     Collection(kb.uri, model=tiny_model)
     with pytest.raises(CollectionNotFoundError, match="does not see"):
-        target.open()
+        open_in_worker(spec)
