@@ -12,7 +12,7 @@ import pytest
 
 from colplug import Collection, Passage
 from colplug.cli import main
-from colplug.ingest.splitting import split
+from colplug.ingest.splitting import split_text
 
 TEXT = "# Café\n\nCrème brûlée costs €5 – it’s “naïve”.\nA second line."
 
@@ -95,11 +95,11 @@ def test_deleted_emptied_and_renamed_files(index, encoded):
 def test_each_file_is_indexed_once_and_clutter_is_not(run, tiny_model):
     write({"docs/a.md": "apple", "docs/sub/a.md": "banana", "docs/c#1 é.TXT": "cherry"})
     write({"docs/.git/x.md": "x", "docs/.env.txt": "x", "docs/node_modules/x.md": "x"})
-    write({"docs/env/pyvenv.cfg": "", "docs/env/x.txt": "x", "docs/x.pdf": b"%PDF"})
+    write({"docs/env/pyvenv.cfg": "", "docs/env/x.txt": "x", "docs/x.png": b"PNG"})
     Path("docs/link.md").symlink_to("a.md")
     Path("docs/loop").symlink_to(".")
     paths = "docs", "docs/sub/../a.md", Path("docs").resolve()
-    for counts in ("0 unreadable, 1 of other formats", "0 indexed, 3 unchanged"):
+    for counts in ("0 unreadable, 4 skipped", "0 indexed, 3 unchanged"):
         done = run("index", "docs/kb", *paths, "--model", tiny_model)
         assert done.status == 0 and counts in done.out
         assert sorted(stored("docs/kb").values()) == ["apple", "banana", "cherry"]
@@ -130,14 +130,14 @@ def test_another_code_page_leaves_unicode_files_alone(index):
         ("bad.txt", "ok\n“quoted”".encode() + b" it\x92s", "nor cp1252. Check line 2"),
         ("bad.txt", "返品は三十日以内です。".encode("shift_jis") * 9, "--encoding"),
         ("bad.jsonl", [{"text": 0}], 'a string under "text"'),
-        ("bad.pdf", b"%PDF", "LangChain or LlamaIndex loader"),
+        ("bad.pdf", b"%PDF", "damaged"),
+        ("bad.png", b"PNG", "format is not one"),
         ("bad.jsonl.gz", gzip.compress(b"{}")[:-5], "gzip"),
         ("bad.jsonl", '{"text": "a"}\n{"text": ', "line 2: it is not JSON"),
         ("bad.jsonl", "[1]", "line 1: expected a JSON object"),
         ("bad.jsonl", [{"body": "a"}], "--text-key"),
         ("bad.jsonl", [{"id": 1, "text": "a"}, {"id": 1, "text": "b"}], "line 2: the id '1'"),
-        ("bad.jsonl", [{"text": "a", "note": "\ud800"}], "line 1"),
-        ("bad.jsonl", [{"text": "\ud800"}], "line 1"),
+        ("bad.jsonl", [{"text": "a", "id": "\ud800"}], "line 1"),
     ],
 )
 def test_an_unreadable_file_is_named_and_the_rest_go_on(index, name, content, cause):
@@ -315,12 +315,12 @@ LINE = "Crème apple banana cherry delta eagle."
     ],
 )
 def test_headings_front_matter_and_fences_stay_with_their_text(passages):
-    assert split("\n\n".join(passages), 40, markdown=True) == passages
+    assert split_text("\n\n".join(passages), chunk_size=40, markdown=True) == passages
 
 
 def test_a_long_list_of_headings_is_still_split():
     text = "\n".join(f"# Heading {i}" for i in range(100))
-    passages = split(text, 40, markdown=True)
+    passages = split_text(text, chunk_size=40, markdown=True)
     assert "\n".join(passages) == text and max(map(len, passages)) < 200
 
 

@@ -1,33 +1,53 @@
-"""The commands' arguments. Each command converts them, calls the library and prints."""
+"""The commands. Each converts its arguments, calls the library and prints."""
 
 import atexit
 import codecs
+import contextlib
 import gc
 import importlib.metadata
 import io
-import json
 import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from colplug.adapters import open_collection
 from colplug.cli import output
+from colplug.cli.arguments import (
+    DEFAULT_NAME,
+    AsJson,
+    Count,
+    MinScore,
+    Model,
+    Name,
+    PerSource,
+    PoolFactor,
+    SearchMode,
+    StorageKind,
+    TrustRemoteCode,
+    Uri,
+    as_typed,
+    given,
+    json_object,
+    model_argument,
+)
 from colplug.collection import Collection
-from colplug.encoding.encoder import DEFAULT_MODEL, Encoder
+from colplug.encoding.resolver import as_encoder
 from colplug.errors import CollectionNotFoundError, ColplugError, require_extra
+from colplug.evaluation import comparison
 from colplug.evaluation.beir import read_beir
-from colplug.evaluation.comparison import Options, compare
-from colplug.filters import parse_filter, with_spellings
-from colplug.ingest import documents, sync
-from colplug.ingest.text_files import CODE_PAGE
-from colplug.passages import Mode
-from colplug.settings import Storage
+from colplug.filters import parse_json_filter
+from colplug.ingest import sync, watching
+from colplug.ingest.finding import find
+from colplug.ingest.options import CHUNK_SIZE, CODE_PAGE, SMALLEST_CHUNK, Options, Prune
+from colplug.ingest.report import FileReport
 from colplug.tool import SearchTool
+
+# Collecting garbage among the libraries' many lasting objects would take a quarter of a search.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     help="ColBERT retrieval on a LanceDB table: index files, search them, and serve agents.",
@@ -35,15 +55,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-Uri = Annotated[str, Argument(help="The collection's folder, or an s3:// address.")]
-Name = Annotated[str, Option(help="The table's name.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-SearchMode = Annotated[Mode, Option(help="By meaning (maxsim), by BM25 (text), or by both.")]
-Count = Annotated[int, Option("-k", "--k", min=1, help="How many passages.")]
-Model = Annotated[str | None, Option(help="A late-interaction checkpoint's name or folder.")]
-StorageKind = Annotated[Storage | None, Option(help="How a new table stores vectors.")]
-PoolFactor = Annotated[float | None, Option(help="Store this many times fewer vectors.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -64,45 +75,66 @@ def _options(
 @app.command()
 def index(
     uri: Uri,
-    paths: Annotated[
-        list[Path], Argument(readable=False, help="Folders; text, Markdown and JSON Lines files.")
-    ],
-    name: Name = "passages",
+    paths: Annotated[list[str], Argument(help="Files and folders.")],
+    name: Name = DEFAULT_NAME,
     model: Model = None,
     storage: StorageKind = None,
     pool_factor: PoolFactor = None,
-    chunk_size: Annotated[int, Option(min=20, help="The most characters a passage.")] = 1_000,
+    trust_remote_code: TrustRemoteCode = False,
+    chunk_size: Annotated[
+        int, Option(min=SMALLEST_CHUNK, help="The most characters in a passage.")
+    ] = CHUNK_SIZE,
+    chunk_overlap: Annotated[
+        int, Option(min=0, help="The most characters that a passage repeats of the last.")
+    ] = 0,
     encoding: Annotated[str, Option(help="For files that are not Unicode.")] = CODE_PAGE,
     text_key: Annotated[str | None, Option(help="The key of a JSON record's text.")] = None,
+    metadata: Annotated[str | None, Option(help="A JSON object to add to every passage.")] = None,
     prune: Annotated[
-        sync.Prune, Option(help="Forget deleted files: in the given folders, all, or none.")
+        Prune, Option(help="Forget deleted files: in the given folders, all, or none.")
     ] = "folders",
+    watch: Annotated[bool, Option("--watch", help="Go on, and take in each change.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Add files to a collection. Run it again to take in what has changed."""
     try:
-        reader = documents.Reader(chunk_size, codecs.lookup(encoding).name, text_key)
+        codecs.lookup(encoding)
     except LookupError as error:
         raise typer.BadParameter(str(error), param_hint="--encoding") from None
-    found = documents.find(paths)
+    options = Options(
+        chunk_size=chunk_size,
+        chunk_overlap=chunk_overlap,
+        encoding=encoding,
+        text_key=text_key,
+        metadata=json_object(metadata, "--metadata") or {},
+        prune=prune,
+    )
+    chosen_model = model_argument(uri, name, model, trust_remote_code)
+    table_options = given(model=chosen_model, storage=storage, pool_factor=pool_factor)
     try:
-        kb = Collection(
-            uri, name, model=model, storage=storage, pool_factor=pool_factor, create=False
-        )
+        kb = Collection(uri, name, create=False, **table_options)
     except CollectionNotFoundError:
-        if not found.files:
-            raise ValueError(" ".join(["There is no file to index.", *found.problems])) from None
-        _ = Encoder(model or DEFAULT_MODEL).dimension  # A misspelt name must not be recorded.
-        kb = Collection(uri, name, model=model, storage=storage, pool_factor=pool_factor)
+        _check_something_to_index(paths, watch)
+        _ = as_encoder(chosen_model).dimension  # A model that cannot load must leave no table.
+        kb = Collection(uri, name, **table_options)
+
     with kb:
-        report = sync.index(kb, found, reader, prune)
-        for problem in report.problems:
-            output.note(f"Could not read {problem}", "red")
-        output.say(
-            f"Files: {report.indexed:,} indexed, {report.unchanged:,} unchanged, "
-            f"{report.removed:,} removed, {len(report.problems):,} unreadable, "
-            f"{len(found.others):,} of other formats. Passages: {kb.count():,}."
-        )
-    raise typer.Exit(1 if report.problems else 0)
+        if watch:
+            with contextlib.suppress(KeyboardInterrupt):
+                for report in watching.watch(kb, paths, options):
+                    output.show_report(report, kb.count(), as_json=as_json)
+            return
+        report = sync.add_files(kb, paths, options)
+        output.show_report(report, kb.count(), as_json=as_json)
+    raise typer.Exit(1 if report.unreadable else 0)
+
+
+def _check_something_to_index(paths: list[str], watch: bool) -> None:
+    """A mistyped path must leave no empty table behind."""
+    found = find(paths)
+    if not found.files and not (watch and found.folders):
+        FileReport(skipped=found.skipped).log()
+        raise ValueError(" ".join(["There is no file to index.", *found.problems.values()]))
 
 
 @app.command()
@@ -110,19 +142,24 @@ def search(
     uri: Uri,
     query: Annotated[str, Argument(help="What to look for.")],
     k: Count = 4,
-    mode: SearchMode = "maxsim",
+    mode: SearchMode = None,
     filter: Annotated[str | None, Option(help='JSON, such as {"year": {"$gte": 2020}}.')] = None,
+    min_score: MinScore = None,
+    per_source: PerSource = None,
     exact: Annotated[bool, Option("--exact", help="Score every passage.")] = False,
     explain: Annotated[bool, Option("--explain", help="Show each query word's match.")] = False,
     size: Annotated[int, Option(min=20, help="The most characters shown of a passage.")] = 500,
-    name: Name = "passages",
+    name: Name = DEFAULT_NAME,
+    trust_remote_code: TrustRemoteCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the best passages, with the words that answer the query highlighted."""
-    query = _typed(query)
-    tree = with_spellings(parse_filter(_json_object(filter, "--filter")))
-    with Collection(uri, name, create=False) as kb:
-        hits = kb.search(query, k, filter=tree, mode=mode, exact=exact, highlights=as_json)
+    query = as_typed(query)
+    tree = parse_json_filter(json_object(filter, "--filter"))
+    options = given(mode=mode, min_score=min_score, per_source=per_source)
+    model = model_argument(uri, name, None, trust_remote_code)
+    with Collection(uri, name, model=model, create=False) as kb:
+        hits = kb.search(query, k, filter=tree, exact=exact, highlights=as_json, **options)
         if as_json:
             reasons = [kb.explain(query, hit.id) if explain else None for hit in hits]
             output.show_json(list(map(output.hit_as_json, hits, reasons)))
@@ -134,7 +171,7 @@ def search(
 
 
 @app.command()
-def info(uri: Uri, name: Name = "passages", as_json: AsJson = False) -> None:
+def info(uri: Uri, name: Name = DEFAULT_NAME, as_json: AsJson = False) -> None:
     """Print a collection's model, counts and sizes."""
     with Collection(uri, name, create=False) as kb:
         if as_json:
@@ -158,15 +195,26 @@ def evaluate(
     model: Model = None,
     storage: StorageKind = None,
     pool_factor: PoolFactor = None,
+    trust_remote_code: TrustRemoteCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare MaxSim, hybrid search, BM25 and other models on your own queries."""
-    options = Options(uri, name, model, storage, pool_factor, dense, reranker, depth)
-    comparison = compare(read_beir(folder, sample=sample, split=split), options)
+    chosen_model = model_argument(str(uri) if uri else None, name, model, trust_remote_code)
+    options = comparison.Options(
+        uri=uri,
+        name=name,
+        model=chosen_model,
+        storage=storage,
+        pool_factor=pool_factor,
+        dense=dense,
+        reranker=reranker,
+        depth=depth,
+    )
+    results = comparison.compare(read_beir(folder, sample=sample, split=split), options)
     if as_json:
-        output.show_json(comparison.model_dump())
+        output.show_json(results.model_dump())
     else:
-        output.show_comparison(comparison)
+        output.show_comparison(results)
 
 
 @app.command()
@@ -174,48 +222,46 @@ def mcp(
     uri: Uri,
     scope: Annotated[str | None, Option(help="A JSON filter that no call can widen.")] = None,
     description: Annotated[str | None, Option(help="Tell the model what it can find.")] = None,
-    tool_name: Annotated[str, Option(help="What the model calls the tool.")] = "search",
+    tool_name: Annotated[str, Option(help="What the model calls the search tool.")] = "search",
     k: Count = 4,
     max_k: Annotated[int, Option(min=1, help="The most passages a model can ask for.")] = 20,
     max_characters: Annotated[int, Option(min=500, help="The largest answer.")] = 8_000,
-    mode: SearchMode = "maxsim",
-    name: Name = "passages",
+    mode: SearchMode = None,
+    min_score: MinScore = None,
+    per_source: PerSource = None,
+    cache_bytes: Annotated[
+        int | None, Option(min=1, help="Vectors and text stay in memory while they fit in this.")
+    ] = None,
+    name: Name = DEFAULT_NAME,
+    trust_remote_code: TrustRemoteCode = False,
 ) -> None:
-    """Serve the search tool to an MCP client, on standard input and output."""
+    """Serve the agents' tools to an MCP client, on standard input and output."""
     require_extra("mcp", "mcp")
     from colplug.servers.mcp import serve
 
-    kb = open_collection(uri, name, None, _json_object(scope, "--scope"), create=False)
-    limits = {"k": k, "max_k": max_k, "max_characters": max_characters}
-    serve(SearchTool(kb, name=tool_name, description=description, mode=mode, **limits))
-
-
-def _typed(argument: str) -> str:
-    """Under an ASCII locale, the bytes of other characters arrive escaped."""
-    return argument.encode(errors="surrogateescape").decode(errors="surrogateescape")
-
-
-def _json_object(given: str | None, option: str) -> dict[str, Any] | None:
-    """`null` or an empty string, from a shell variable that is not set, must not mean no filter."""
-    if given is None:
-        return None
-    try:
-        if isinstance(value := json.loads(_typed(given)), dict):
-            return value
-    except (ValueError, RecursionError):
-        pass
-    message = f'{given!r:.80} is not a JSON object, such as {{"topic": "billing"}}.'
-    raise typer.BadParameter(message, param_hint=option)
+    scope_filter = json_object(scope, "--scope")
+    model = model_argument(uri, name, None, trust_remote_code)
+    kb = Collection(uri, name, model=model, create=False, **given(cache_bytes=cache_bytes))
+    tool = SearchTool(
+        kb if scope_filter is None else kb.scoped(scope_filter),
+        name=tool_name,
+        description=description,
+        k=k,
+        max_k=max_k,
+        max_characters=max_characters,
+        **given(mode=mode, min_score=min_score, per_source=per_source),
+    )
+    serve(tool)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits with 0 for success, 1 for a failure, and 2 for a mistake in the arguments."""
-    # Collecting garbage among the libraries' many lasting objects takes a quarter of a search.
-    gc.set_threshold(200_000)
+    """Run a command. It exits with 0 for success, 1 for a failure, and 2 for a malformed command."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a passage's characters.
         sys.stdout.reconfigure(errors="replace")
-    logger, notes = logging.getLogger("colplug"), output.Notes()
+    notes = output.Notes()
+    logger = logging.getLogger("colplug")
     logger.addHandler(notes)
     logging.getLogger("colplug.evaluation").setLevel(logging.INFO)
     try:

@@ -15,9 +15,14 @@ from rich.text import Text
 from colplug.evaluation.comparison import Comparison
 from colplug.explain import rendering
 from colplug.explain.explanation import Explanation
+from colplug.ingest.report import FileReport
 from colplug.passages import Hit
 from colplug.settings import Info
 from colplug.tool import plain_metadata
+
+_LEVEL_STYLES = {logging.WARNING: "yellow", logging.ERROR: "red"}
+_HIT_INDENT = 3
+_LONGEST_CITED = 200  # Characters of one metadata value.
 
 
 def say(message: str) -> None:
@@ -32,17 +37,35 @@ def note(message: str, style: str = "") -> None:
 def fail(error: Exception) -> None:
     cause = str(error)
     if isinstance(error, ValidationError):
-        cause = "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        faults = ([*map(str, fault["loc"][-1:]), fault["msg"]] for fault in error.errors())
+        cause = "; ".join(map(": ".join, faults))
     note(f"Error: {cause}", "red")
 
 
 class Notes(logging.Handler):
+    """Prints the library's log as notes."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        note(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else "")
+        note(record.getMessage(), _LEVEL_STYLES.get(record.levelno, ""))
 
 
 def show_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))  # noqa: T201  # All ASCII, so control codes are escaped.
+    """It is all ASCII, so control codes are escaped."""
+    print(json.dumps(value, indent=2), flush=True)  # noqa: T201
+
+
+def show_report(report: FileReport, passages: int, *, as_json: bool) -> None:
+    """The log has already named the files that were left out."""
+    if as_json:
+        plain: dict[str, Any] = {"passages": passages}
+        for outcome, files in vars(report).items():
+            if isinstance(files, dict):
+                plain[outcome] = {str(path): reason for path, reason in files.items()}
+            else:
+                plain[outcome] = list(map(str, files))
+        show_json(plain)
+    else:
+        say(f"Files: {report}. Passages: {passages:,}.")
 
 
 def hit_as_json(hit: Hit, why: Explanation | None) -> dict[str, Any]:
@@ -54,18 +77,38 @@ def hit_as_json(hit: Hit, why: Explanation | None) -> dict[str, Any]:
 
 
 def show_hit(rank: int, hit: Hit, why: Explanation, *, size: int, words: bool) -> None:
-    console, source = Console(), str(hit.metadata.get("source") or hit.source or "")
-    heading = (f"{rank}. {rendering.one_line(hit.id)}", "bold"), (f"  {hit.score:.3f}", "cyan")
-    place = f"  {rendering.one_line(source)}".rstrip(), "dim"
-    console.print(Text.assemble(*heading, place), soft_wrap=True)
+    """The hit's citation and its best `size` characters. With `words`, each query word's match."""
+    console = Console()
+    title = Text.assemble(
+        (f"{rank}. {rendering.one_line(hit.id)}", "bold"),
+        (f"  {hit.score:.3f}", "cyan"),
+        (f"  {_citation(hit)}".rstrip(), "dim"),
+    )
+    console.print(title, soft_wrap=True)
     parts: list[Text | Table] = [rendering.highlighted(why, size)]
+    if heading := _cited(hit, "heading"):
+        parts.insert(0, Text(heading, "italic"))
     if words:
         parts += [Text(" "), rendering.word_table(why)]
     elif why.missing:
         parts.append(Text(f"No match for: {rendering.one_line(', '.join(why.missing))}", "red"))
     for part in parts:
-        console.print(Padding(part, (0, 0, 0, 3), expand=False))
+        console.print(Padding(part, (0, 0, 0, _HIT_INDENT), expand=False))
     console.print()
+
+
+def _citation(hit: Hit) -> str:
+    """Such as "/docs/manual.pdf, page 12"."""
+    source = rendering.one_line(str(hit.metadata.get("source") or hit.source or ""))
+    within = [f"{key} {value}" for key in ("page", "line") if (value := _cited(hit, key))]
+    if sheet := _cited(hit, "sheet"):
+        within = [f"sheet {sheet}"]
+    return ", ".join(filter(None, [source, *within]))
+
+
+def _cited(hit: Hit, key: str) -> str:
+    value = hit.metadata.get(key)
+    return "" if value is None else rendering.one_line(str(value))[:_LONGEST_CITED]
 
 
 def show_info(info: Info) -> None:
@@ -96,7 +139,9 @@ def show_comparison(comparison: Comparison) -> None:
         times = f"{system.median_ms:.1f}", f"{system.p95_ms:.1f}"
         rows.append((system.name, *measures, *times, decimal(system.size_bytes)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    for name, *cells in rows:
-        padded = name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])
+    name_width, *number_widths = widths
+    rule = ["-" * name_width, *(":".rjust(width, "-") for width in number_widths)]
+    rows.insert(1, rule)
+    for name, *numbers in rows:
+        padded = [name.ljust(name_width), *map(str.rjust, numbers, number_widths)]
         say(f"| {' | '.join(padded)} |")

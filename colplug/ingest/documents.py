@@ -1,177 +1,177 @@
-"""Finds files, and reads them as documents: a text file is one, and so is each JSON record."""
+"""Reads a file as documents, and makes their passages. A JSON record is a document of its own."""
 
-import hashlib
+import contextlib
 import json
 import logging
 import os
-import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from colplug.ingest.splitting import split
-from colplug.ingest.text_files import read_records, read_text
+from colplug.ingest import clutter
+from colplug.ingest.blocks import Code, Content, NotADocumentError, one_line
+from colplug.ingest.formats import Format, composed, read_content
+from colplug.ingest.options import Options
+from colplug.ingest.readers.markup import plain_blocks
+from colplug.ingest.readers.records import Record
+from colplug.ingest.splitting import Part, split_blocks
+from colplug.ingest.versions import Version
 from colplug.passages import Passage
+from colplug.storage.rows import Row
 
 logger = logging.getLogger(__name__)
 
-HASH_PREFIX = "colplug-index:"  # Tells the sources that were read from files from all others.
-_MARKDOWN, _RECORDS = (".md", ".markdown", ".mdx"), (".jsonl", ".ndjson", ".jsonl.gz")
-SUFFIXES = (".txt", ".text", ".rst", *_MARKDOWN, *_RECORDS)
-_TEXT_KEYS = ("text", "content", "contents", "page_content")
-
-
-@dataclass
-class Found:
-    files: list[Path] = field(default_factory=list)  # Each is here under one name.
-    repeats: dict[Path, Path] = field(default_factory=dict)  # Links, each with its name in files.
-    folders: list[Path] = field(default_factory=list)
-    others: set[Path] = field(default_factory=set)  # In those folders, of other formats.
-    problems: list[str] = field(default_factory=list)
-
-
-def find(paths: Iterable[Path]) -> Found:
-    found = Found()
-    for given in paths:
-        path = Path(os.path.realpath(given.expanduser()))
-        if path.is_dir():
-            _walk(path, found)
-        elif not path.exists():
-            found.problems.append(f"{given}: there is no such file or folder.")
-        elif _is_known(given):
-            found.files.append(given.expanduser().parent.resolve() / given.name)
-        else:
-            found.problems.append(
-                f"{given}: only {', '.join(SUFFIXES)} files are read. "
-                "For other formats, use a LangChain or LlamaIndex loader."
-            )
-    # A link goes by its own path, so that removing it is seen, unless its file is here anyway.
-    names: dict[str, Path] = {}
-    for path in sorted(found.files, key=os.path.islink):
-        if (name := names.setdefault(os.path.realpath(path), path)) != path:
-            found.repeats[path] = name
-    found.files = list(names.values())
-    return found
-
-
-def _walk(top: Path, found: Found) -> None:
-    def failed(error: OSError) -> None:
-        found.problems.append(f"{error.filename}: {error.strerror}.")
-
-    found.folders.append(top)
-    for folder, below, names in os.walk(top, onerror=failed):
-        below[:] = sorted(name for name in below if not _is_skipped(Path(folder, name)))
-        for name in sorted(name for name in names if not name.startswith(".")):
-            if _is_known(path := Path(folder, name)):
-                found.files.append(path)
-            else:
-                found.others.add(path)
-
-
-def _is_known(path: Path) -> bool:
-    return path.name.lower().endswith(SUFFIXES)
-
-
-def _is_skipped(folder: Path) -> bool:
-    """Hidden folders, LanceDB's tables and installed packages hold none of a user's documents."""
-    named = folder.name.startswith(".") or folder.suffix == ".lance"
-    return named or folder.name == "node_modules" or os.access(folder / "pyvenv.cfg", os.F_OK)
+HEADING_SEPARATOR = " > "
+_LONGEST_TITLE = 500
+# A record's metadata is copied into each of its passages, unless it is over both of these.
+_COPIED_CHARACTERS = 4_000
+_ALL_COPIES_CHARACTERS = 1_000_000
 
 
 class Document(NamedTuple):
+    """One source's passages. Their ids are not yet known to be free."""
+
     source: str  # The file's URL, and for a record "#" and its id.
-    key: str  # What its passages' ids start with, unless another source has those.
-    text: str
-    title: str | None
-    metadata: dict[str, Any]
-    where: str  # For messages.
+    passages: list[Passage]
+    size: int  # Roughly the bytes that they take in memory.
 
 
-@dataclass(frozen=True)
-class Reader:
-    chunk_size: int
-    code_page: str
-    text_key: str | None
+def readable(name: str | Path) -> str:
+    """A name that can be stored, even if its bytes on disk are not Unicode."""
+    return os.fsencode(name).decode(errors="replace")
 
-    def documents(self, path: Path) -> list[Document]:
-        """Those that have any text. A fault anywhere in the file raises an error that names it."""
-        if not path.is_file():  # Reading a pipe would never end.
-            raise ValueError(f"{path}: it is a broken link, or not a regular file.")
-        shown = os.fsencode(path).decode(errors="replace")
-        name = Path(shown).name
-        if not name.lower().endswith(_RECORDS):
-            lines = read_text(path, self.code_page).split("\n")
-            text = _clean("\n".join(line.rstrip() for line in lines))
-            whole = Document(path.as_uri(), name, text, None, {"source": shown}, shown)
-            return [whole] if text else []
-        documents: dict[str, Document] = {}
-        blank: list[int] = []
-        for number, record in read_records(path, self.code_page):
-            where = f"{shown}, line {number}"
-            key, text, metadata = self._parts(record, where)
-            key = key or f"{name}#{_digest(text, metadata)[:12]}"
-            title = metadata["title"] if isinstance(metadata.get("title"), str) else None
-            if not text:
-                text, title = _clean(title or ""), None
-            if not text:
-                blank.append(number)
-            metadata.setdefault("source", shown)
-            new = Document(f"{path.as_uri()}#{key}", key, text, title, metadata, where)
-            old = documents.setdefault(key, new)
-            if (old.text, old.metadata) != (text, metadata):
-                raise ValueError(f"{where}: the id {key!r} is also that of {old.where}.")
-        if blank:
-            message = "%s: skipped %d record(s) with no text or title, the first on line %d."
-            logger.warning(message, shown, len(blank), blank[0])
-        return [document for document in documents.values() if document.text]
 
-    def _parts(self, record: dict[str, Any], where: str) -> tuple[str, str, dict[str, Any]]:
-        """A record's id, text and metadata."""
-        keys = [self.text_key] if self.text_key else _TEXT_KEYS
-        present = [key for key in keys if key in record]
-        key, text = keys[0], ""
-        for key in present:  # An export can have several of these, with all but one blank.
-            value = record.pop(key)
-            if not isinstance(text := "" if value is None else value, str) or text.strip():
-                break
-        if not present or not isinstance(text, str):
-            raise ValueError(
-                f'{where}: expected a string under "{key}". '
-                "Name the key that holds the text with --text-key."
-            )
-        given = record.get("id", record.get("_id"))
-        if not isinstance(given, str | int | float | None):
-            raise ValueError(f"{where}: the id must be a string or a number.")
-        if isinstance(given, float) and given.is_integer():  # As data frames write them.
-            given = int(given)
-        nested = record.pop("metadata") if isinstance(record.get("metadata"), dict) else {}
-        return "" if given is None else str(given).strip(), _clean(text), nested | record
+@contextlib.contextmanager
+def naming_faults(path: Path) -> Iterator[None]:
+    """Whatever a reader raises becomes a `ValueError` whose message starts with the path."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, GeneratorExit, NotADocumentError):
+        raise
+    except BaseException as error:  # A panic in a library that is written in Rust is no Exception.
+        if isinstance(error, ValueError) and str(error).startswith(str(path)):
+            raise
+        if isinstance(error, OSError) and error.strerror:
+            cause = f"{error.strerror}."
+        elif isinstance(error, ImportError):
+            cause = str(error)
+        elif isinstance(error, MemoryError | RecursionError):
+            cause = "it is too large, or nested too deeply."
+        else:
+            cause = f"it is damaged, or not what its name says ({one_line(str(error))[:200]})."
+        raise ValueError(f"{path}: {cause}") from error
 
-    def hash(self, document: Document) -> str:
-        return HASH_PREFIX + _digest(document.text, document.metadata, self.chunk_size)
 
-    def passages(self, document: Document) -> list[Passage]:
-        markdown = document.source.lower().endswith(_MARKDOWN)
-        texts = split(document.text, self.chunk_size, markdown=markdown)
-        version = self.hash(document)
-        return [
+def read_parts(
+    path: Path, kind: Format, options: Options, *, wary: bool, content: Content | None = None
+) -> tuple[Content, list[Part]]:
+    """Read and split a file that is one document. If `wary`, refuse secrets and generated code."""
+    content = content or read_content(path, kind, options)
+    code = content.blocks[0] if kind == "code" else None
+    if wary and isinstance(code, Code) and (reason := clutter.reason_in_code(code.text)):
+        raise NotADocumentError(reason)
+    parts = split_blocks(content.blocks, options)
+    if wary and (reason := clutter.reason_in_text((part.text for part in parts), kind)):
+        raise NotADocumentError(reason)
+    return content, parts
+
+
+def file_document(
+    path: Path, title: str | None, parts: list[Part], version: Version, options: Options
+) -> Document:
+    source = path.as_uri()
+    name = readable(path.name)
+    shared = {"source": readable(path)}
+    if title:
+        title = shared["title"] = composed(title)[:_LONGEST_TITLE]
+    source_hash = str(version._replace(passages=len(parts)))
+    passages = []
+    for position, part in enumerate(parts):
+        text = composed(part.text)
+        headings = [composed(heading) for heading in part.headings]
+        citation = part.location._asdict() | {"heading": HEADING_SEPARATOR.join(headings)}
+        metadata = shared | {key: value for key, value in citation.items() if value}
+        passages.append(
             Passage(
-                id=f"{document.key}#{number}" if number > 1 else document.key,
+                id=_passage_id(name, position),
                 text=text,
-                encoded_text=f"{document.title}\n{text}" if document.title else None,
-                metadata=document.metadata,
-                source=document.source,
-                source_hash=version,
+                encoded_text=_in_context(text, title, headings),
+                metadata=metadata | options.metadata,
+                source=source,
+                source_hash=source_hash,
+                extras={"position": position},
             )
-            for number, text in enumerate(texts, 1)
-        ]
+        )
+    return _checked(source, passages, str(path))
 
 
-def _clean(text: str) -> str:
-    """Accents are composed, as keyboards type them, so that BM25 finds the words."""
-    return unicodedata.normalize("NFC", text.strip())
+def record_document(path: Path, record: Record, version: Version, options: Options) -> Document:
+    source = record_source(path, record)
+    parts = split_blocks(plain_blocks(record.text), options)
+    metadata = {"source": readable(path)} | record.metadata
+    later_metadata = _without_bulk(metadata, len(parts), record.where)
+    title = record.title[:_LONGEST_TITLE] if record.title else None
+    source_hash = str(version._replace(passages=len(parts)))
+    passages = [
+        Passage(
+            id=_passage_id(record.key, position),
+            text=part.text,
+            encoded_text=f"{title}\n{part.text}" if title else None,
+            metadata=(later_metadata if position else metadata) | options.metadata,
+            source=source,
+            source_hash=source_hash,
+            extras={"position": position},
+        )
+        for position, part in enumerate(parts)
+    ]
+    return _checked(source, passages, record.where)
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+def refuse_secrets(record: Document) -> None:
+    """For a record that was not asked for by name. Its other keys are stored too."""
+    fields = (json.dumps(passage.metadata, default=str) for passage in record.passages[:1])
+    if reason := clutter.reason_in_text(fields, "json"):
+        raise NotADocumentError(reason)
+
+
+def record_source(path: Path, record: Record) -> str:
+    return f"{path.as_uri()}#{record.key}"
+
+
+def _passage_id(key: str, position: int) -> str:
+    return f"{key}#{position + 1}" if position else key
+
+
+def _in_context(text: str, title: str | None, headings: list[str]) -> str | None:
+    """The text under its title and headings, but for those that it opens with anyway."""
+    names = list(dict.fromkeys(filter(None, [title, *headings])))
+    opening = text[: sum(map(len, names)) + 20 * len(names)]
+    shown = {one_line(line.strip("#* ")) for line in opening.split("\n")}
+    context = HEADING_SEPARATOR.join(name for name in names if name not in shown)
+    return f"{context}\n{text}" if context else None
+
+
+def _without_bulk(metadata: dict[str, Any], copies: int, where: str) -> dict[str, Any]:
+    """Without the largest values, such as a page's raw HTML, if their copies would fill memory."""
+    if copies < 2:
+        return metadata
+    sizes = {key: len(json.dumps(value)) for key, value in metadata.items()}
+    excess = sum(sizes.values()) - max(_COPIED_CHARACTERS, _ALL_COPIES_CHARACTERS // copies)
+    kept = dict(metadata)
+    for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if excess <= 0:
+            break
+        excess -= sizes[key]
+        del kept[key]
+    if dropped := ", ".join(map(repr, sorted(metadata.keys() - kept.keys()))):
+        logger.warning("%s: only its first passage has the large key(s) %.200s.", where, dropped)
+    return kept
+
+
+def _checked(source: str, passages: list[Passage], where: str) -> Document:
+    """Checked now, since one passage that the table refuses would stop all the files."""
+    try:
+        size = sum(Row.of(passage, "the document").size for passage in passages)
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
+    return Document(source, passages, size)

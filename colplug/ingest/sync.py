@@ -1,105 +1,182 @@
-"""Brings a collection into line with some files, and encodes only what has changed."""
+"""Brings a collection into line with some files, and reads and encodes only what has changed."""
 
-import collections
-import urllib.parse
-import urllib.request
-from dataclasses import dataclass
+import itertools
+import stat
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal
 
 from tqdm import tqdm
 
-from colplug.collection import Collection
-from colplug.ingest.documents import HASH_PREFIX, Document, Found, Reader
-from colplug.passages import Passage, new_id
-from colplug.storage.rows import Row
+from colplug.ingest import documents, stored, versions
+from colplug.ingest.blocks import Content, NotADocumentError
+from colplug.ingest.documents import Document
+from colplug.ingest.finding import Found, Paths, find
+from colplug.ingest.formats import Format, format_of
+from colplug.ingest.options import Options
+from colplug.ingest.readers.records import Records, read_json
+from colplug.ingest.report import FileReport
+from colplug.ingest.saving import Saver
+from colplug.ingest.stored import Sources, Store
+from colplug.ingest.text_files import check_size
+from colplug.ingest.versions import Version
 
-Prune = Literal["folders", "all", "none"]
+_KEPT_BYTES = 16_000_000  # A file whose changed records take more than this is read a second time.
 
 
-@dataclass
-class Report:
-    problems: list[str]
-    indexed: int = 0
-    unchanged: int = 0
-    removed: int = 0
-
-
-def index(kb: Collection, found: Found, reader: Reader, prune: Prune) -> Report:
-    """A file that cannot be read is reported, and keeps the passages that it had."""
-    report = Report(list(found.problems))
-    stored: dict[str, dict[str, str | None]] = collections.defaultdict(dict)  # Hashes, by file.
-    owners: dict[str, str] = {}  # The source of each id.
-    for name, source in kb.sources().items():
-        owners |= dict.fromkeys(source.ids, name)
-        if (source.hash or "").startswith(HASH_PREFIX):
-            stored[name.partition("#")[0]][name] = source.hash
-
-    changed: dict[str, list[Passage]] = {}
-    gone: set[str] = set()
-    read: set[Path] = set()
-    for path in tqdm(found.files, "Reading", unit=" files", delay=1, leave=False, disable=None):
-        old = stored.pop(path.as_uri(), {})
-        try:
-            documents = reader.documents(path)
-            new = {
-                document.source: _checked_passages(reader, document)
-                for document in documents
-                if old.get(document.source) != reader.hash(document)
-            }
-        except (OSError, ValueError) as error:
-            named = f"{path}: {error.strerror}." if isinstance(error, OSError) else str(error)
-            report.problems.append(named)
-            continue
-        read.add(path)
-        dropped = old.keys() - {document.source for document in documents}
-        changed.update(new)
-        gone.update(dropped)
-        report.indexed += bool(new or dropped)
-        report.unchanged += not (new or dropped)
-
-    for url, old in stored.items():
-        path = Path(urllib.request.url2pathname(urllib.parse.urlparse(url).path))
-        watched = prune == "all" or any(map(path.is_relative_to, found.folders))
-        if prune != "none" and watched and (found.repeats.get(path) in read or _is_gone(path)):
-            gone.update(old)
-            report.removed += 1
-
-    _make_ids_unique(kb, changed, owners, gone)
-    # Removals come last, so that a renamed file's vectors are still there to be copied.
-    kb.replace(changed | {source: [] for source in gone})
+def add_files(store: Store, paths: Paths, options: Options) -> FileReport:
+    """Index the files, and log those that were left out."""
+    report = sync(store, find(paths), options)
+    report.log()
     return report
 
 
-def _checked_passages(reader: Reader, document: Document) -> list[Passage]:
-    """Checked now, since one passage that the table refuses would stop all the files."""
-    try:
-        passages = reader.passages(document)
-        for passage in passages:
-            Row.of(passage, "the record")
-    except ValueError as error:
-        raise ValueError(f"{document.where}: {error}") from None
-    return passages
+def sync(store: Store, found: Found, options: Options) -> FileReport:
+    """A file that cannot be read is reported, and keeps the passages that it had."""
+    sources = store.sources()
+    absent = stored.by_file(store, sources)
+    files = {path: absent.pop(path.as_uri(), {}) for path in found.files}
+    missing = {stored.path_of(url): held for url, held in absent.items()}
+
+    report = FileReport(unreadable=dict(found.problems), skipped=dict(found.skipped))
+    for path in list(missing):
+        # What the table holds stays current, even under a name that is not picked up by default.
+        if not found.skipped.keys().isdisjoint([path, *path.parents]) and path.is_file():
+            files[path] = missing.pop(path)
+            report.skipped.pop(path, None)
+
+    gone = {p for p in missing if stored.is_watched(p, found, options) and stored.is_gone(p)}
+    if options.prune == "folders":
+        elsewhere = {path: held for path, held in missing.items() if path not in gone}
+        new = (path for path, held in files.items() if not held)
+        gone |= stored.moved_files(store, elsewhere, new, options)
+
+    scanner = _Scanner(options, found.named, report)
+    saver = Saver(store, sources, {name for path in gone for name in missing[path]}, options)
+    saver.save(
+        document
+        for path in _with_progress(files)
+        for document in scanner.changes(path, files[path])
+    )
+
+    # Removals come last, so that a renamed file's vectors are still there to be copied.
+    read = {*report.indexed, *report.unchanged}
+    for link, name in found.repeats.items():
+        if link in missing and name in read and stored.is_watched(link, found, options):
+            gone.add(link)
+    report.removed = sorted(gone)
+    saver.remove([*scanner.dropped, *(name for path in gone for name in missing[path])])
+    return report
 
 
-def _is_gone(path: Path) -> bool:
-    """A file that merely cannot be reached is not gone."""
-    try:
-        path.stat()
-    except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
-    return False
+def _with_progress(paths: dict[Path, Sources]) -> Iterable[Path]:
+    """A bar only where a person watches. Even a disabled one starts a thread."""
+    if "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
+        return tqdm(paths, unit=" files", delay=1, leave=False)
+    return paths
 
 
-def _make_ids_unique(
-    kb: Collection, changed: dict[str, list[Passage]], owners: dict[str, str], gone: set[str]
-) -> None:
-    """Two folders can hold a README.md, and two files a record 1. Neither may replace the other."""
-    unowned = [p.id for passages in changed.values() for p in passages if p.id not in owners]
-    owners = {key: source for key, source in owners.items() if source not in gone}
-    owners |= {passage.id: "" for passage in kb.get(unowned)}
-    for source, passages in changed.items():
-        for i, passage in enumerate(passages):
-            choices = passage.id, f"{source}#{i + 1}" if i else source, new_id()
-            key = next(key for key in choices if owners.setdefault(key, source) == source)
-            passages[i] = passage.model_copy(update={"id": key})
+class _Scanner:
+    """Compares each file with what the table holds of it, and reports what it finds."""
+
+    def __init__(self, options: Options, named: set[Path], report: FileReport) -> None:
+        self._options = options
+        self._options_digest = versions.options_digest(options)
+        self._named = named
+        self._report = report
+        self.dropped: list[str] = []  # Sources that their files no longer have.
+
+    def changes(self, path: Path, held: Sources) -> Iterator[Document]:
+        """The file's documents that must be written. None comes unless all of it can be read."""
+        try:
+            with documents.naming_faults(path):
+                changed, current = self._read(path, held)
+                count = 0
+                for document in changed:
+                    count += 1
+                    yield document
+        except NotADocumentError as error:
+            if path in self._named:
+                self._report.unreadable[path] = f"{path}: {error}."
+            else:
+                self._report.skipped[path] = str(error)
+            return
+        except ValueError as error:
+            self._report.unreadable[path] = str(error)
+            return
+        dropped = held.keys() - current
+        self.dropped += dropped
+        if count or dropped:
+            self._report.indexed.append(path)
+        elif current:
+            self._report.unchanged.append(path)
+        else:
+            self._report.skipped[path] = "it has no text"
+
+    def _read(self, path: Path, held: Sources) -> tuple[Iterable[Document], set[str]]:
+        """The changed documents, and the sources of all."""
+        kind = format_of(path.name) or "text"
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):  # Reading a pipe would never end.
+            raise ValueError(f"{path}: it is not a regular file.")
+        if kind == "lines":
+            return self._read_records(path, kind, Records(path, self._options), held)
+
+        url = path.as_uri()
+        old = self._held_version(held, url)
+        if old and old.status == versions.status_of(status):
+            return [], {url}
+        check_size(path, status.st_size)
+        trusted_status = versions.status_of(status) if versions.is_settled(status) else ""
+        version = Version(versions.content_digest(path), self._options_digest, trusted_status)
+        if old and old.content == version.content:
+            return [], {url}
+
+        json_content = read_json(path, self._options) if kind == "json" else None
+        if isinstance(json_content, Records):
+            return self._read_records(path, kind, json_content, held)
+        return self._read_document(path, kind, json_content, version)
+
+    def _read_document(
+        self, path: Path, kind: Format, content: Content | None, version: Version
+    ) -> tuple[Iterable[Document], set[str]]:
+        wary = path not in self._named
+        content, parts = documents.read_parts(path, kind, self._options, wary=wary, content=content)
+        if content.omitted:
+            self._report.incomplete[path] = content.omitted
+        if not parts:
+            return [], set()
+        document = documents.file_document(path, content.title, parts, version, self._options)
+        return [document], {document.source}
+
+    def _read_records(
+        self, path: Path, kind: Format, records: Records, held: Sources
+    ) -> tuple[Iterable[Document], set[str]]:
+        current: set[str] = set()
+
+        def changed() -> Iterator[Document]:
+            for record in records:
+                source = documents.record_source(path, record)
+                current.add(source)
+                old = self._held_version(held, source)
+                if not old or old.content != record.digest:
+                    version = Version(record.digest, self._options_digest)
+                    yield documents.record_document(path, record, version, self._options)
+
+        kept: list[Document] = []
+        size = 0
+        for document in changed():
+            if kind == "json" and path not in self._named:
+                documents.refuse_secrets(document)
+            size += document.size
+            if size <= _KEPT_BYTES:
+                kept.append(document)
+        if records.omitted:
+            self._report.incomplete[path] = records.omitted
+        rest = itertools.islice(changed(), len(kept), None) if size > _KEPT_BYTES else []
+        return itertools.chain(kept, rest), current
+
+    def _held_version(self, held: Sources, source: str) -> Version | None:
+        """What the table holds of a source, if that is whole and was made with these options."""
+        version = stored.whole_version(held.get(source))
+        return version if version and version.options == self._options_digest else None

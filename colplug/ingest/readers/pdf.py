@@ -1,0 +1,145 @@
+"""Gets the lines of a PDF from PDFium, each with its position and its size of type."""
+
+import contextlib
+import ctypes
+import itertools
+import math
+import re
+from pathlib import Path
+
+import pypdfium2 as pdfium
+import pypdfium2.raw as raw
+
+from colplug.ingest.blocks import Content, numbers_in_words, one_line
+from colplug.ingest.options import Options
+from colplug.ingest.readers import page_layout
+from colplug.ingest.readers.archives import PASSWORD
+from colplug.ingest.readers.page_layout import Bookmark, Line, Page
+from colplug.ingest.text_files import check_size
+from colplug.utils.locks import Lock
+
+PDFIUM_LOCK = Lock()  # PDFium is not thread-safe, even for different documents.
+
+_BROKEN_WORD = re.compile(r"(\w{0,40})[\ufffe\x02](\w{0,40})")  # PDFium's mark for "-" and a break.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
+_CELL_GAP = 1.2  # A gap in a line that is this many times the size of its type parts two cells.
+_MOST_CELLS = 40
+# What programs put in place of a title.
+_NO_TITLE = re.compile(r"^(untitled|microsoft |powerpoint|slide \d|document\d*$)|\.\w{3,4}$", re.I)
+
+
+def read_pdf(path: Path, options: Options) -> Content:
+    check_size(path, path.stat().st_size)
+    with PDFIUM_LOCK, path.open("rb") as file:
+        try:
+            document = pdfium.PdfDocument(file)
+        except pdfium.PdfiumError as error:
+            if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+                raise ValueError(f"{path}: {PASSWORD}") from None
+            raise ValueError(f"{path}: it is damaged, or not a PDF.") from None
+        with contextlib.closing(document):
+            pages = []
+            characters = 0
+            for index in range(len(document)):
+                pages.append(_read_page(document, index))
+                characters += sum(len(line.text) for line in pages[-1].lines)
+                check_size(path, characters)
+            bookmarks = _bookmarks(document)
+            title = one_line(document.get_metadata_value("Title"))
+
+    if not any(page.lines for page in pages):
+        raise ValueError(f"{path}: it has no text. If it is scanned, run OCR on it first.")
+    pages = page_layout.without_furniture(pages)
+    if not title or _NO_TITLE.search(title):
+        title = page_layout.cover_title(pages)
+    scanned = [page.number for page in pages if page.has_picture and not page.lines]
+    omitted = None
+    if scanned:
+        omitted = f"there is no text on {numbers_in_words('page', scanned)}. Scans need OCR first."
+    return Content(page_layout.blocks(pages, bookmarks), title or None, omitted)
+
+
+def _bookmarks(document: pdfium.PdfDocument) -> list[Bookmark]:
+    found = []
+    for entry in document.get_toc():
+        target = entry.get_dest()
+        if target and (index := target.get_index()) is not None:
+            found.append(Bookmark(one_line(entry.get_title()), entry.level + 1, index + 1))
+    return found
+
+
+def _read_page(document: pdfium.PdfDocument, index: int) -> Page:
+    with contextlib.closing(document[index]) as page:
+        lines = _lines(page.get_textpage())
+        _, bottom, _, top = page.get_bbox()
+        has_picture = False
+        if len(lines) <= 2 * page_layout.MARGIN_LINES:  # They may all be headers and footers.
+            has_picture = any(True for _ in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
+        return Page(index + 1, lines, bottom, top, has_picture)
+
+
+def _lines(characters: pdfium.PdfTextPage) -> list[Line]:
+    page_text = characters.get_text_range(errors="replace")
+    lines = []
+    offset = 0  # PDFium counts text in UTF-16 units.
+    for text in page_text.split("\r\n"):
+        start = offset + len(text) - len(text.lstrip())
+        offset += _units(text) + 2
+        if not (text := text.strip()):
+            continue
+        first = raw.FPDFText_GetCharIndexFromTextIndex(characters, start)
+        last = raw.FPDFText_GetCharIndexFromTextIndex(characters, start + _units(text) - 1)
+        size = min(_type_size(characters, first), _type_size(characters, last))
+        cuts = _cell_starts(characters, first, last, size) if len(text) == _units(text) else []
+        bounds = [0, *(cut - start for cut in cuts if 0 < cut - start < len(text)), len(text)]
+        cells = [_mended(text[a:b], page_text) for a, b in itertools.pairwise(bounds)]
+        if any(cells):
+            baselines = _baseline(characters, first), _baseline(characters, last)
+            lines.append(Line(_mended(text, page_text), cells, size, *baselines))
+    return lines
+
+
+def _units(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _type_size(characters: pdfium.PdfTextPage, index: int) -> float:
+    matrix = raw.FS_MATRIX()
+    raw.FPDFText_GetMatrix(characters, index, matrix)
+    size: float = raw.FPDFText_GetFontSize(characters, index) * math.hypot(matrix.c, matrix.d)
+    return round(abs(size), 1)
+
+
+def _baseline(characters: pdfium.PdfTextPage, index: int) -> float:
+    x = ctypes.c_double()
+    y = ctypes.c_double()
+    raw.FPDFText_GetCharOrigin(characters, index, x, y)
+    return y.value
+
+
+def _cell_starts(characters: pdfium.PdfTextPage, first: int, last: int, size: float) -> list[int]:
+    """The offsets in the page's text at which a line goes on after a wide gap."""
+    starts = []
+    count = raw.FPDFText_CountRects(characters, first, last - first + 1) if 0 <= first < last else 0
+    right_before = math.inf
+    for index in range(count if count > 1 else 0):
+        left, bottom, right, top = characters.get_rect(index)
+        if left - right_before > _CELL_GAP * size and len(starts) < _MOST_CELLS:
+            found = characters.get_index(left, (bottom + top) / 2, size / 2, size)
+            if found is not None:
+                starts.append(raw.FPDFText_GetTextIndexFromCharIndex(characters, found))
+        right_before = right
+    return sorted(set(starts))
+
+
+def _mended(text: str, page_text: str) -> str:
+    """A word broken at a line's end is joined. It keeps a hyphen that seems to be its own."""
+
+    def joined(word: re.Match[str]) -> str:
+        hyphenated = f"{word[1]}-{word[2]}"
+        is_compound = not word[2][:1].islower() or hyphenated in page_text
+        return hyphenated if is_compound else word[1] + word[2]
+
+    if "\ufffe" in text or "\x02" in text:
+        text = _BROKEN_WORD.sub(joined, text)
+    return one_line(_CONTROL.sub("", text))

@@ -1,0 +1,94 @@
+"""Reads PowerPoint files, with their tables, charts' data and speaker's notes."""
+
+import io
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pptx
+from pptx.enum.shapes import PP_PLACEHOLDER
+from pptx.shapes.group import GroupShape
+from pptx.shapes.picture import Picture
+
+from colplug.ingest.blocks import (
+    Block,
+    Content,
+    Heading,
+    Location,
+    Text,
+    numbers_in_words,
+    one_line,
+)
+from colplug.ingest.options import Options
+from colplug.ingest.readers.archives import read_archive
+from colplug.ingest.tables import table_of
+
+_RUNNING = {
+    PP_PLACEHOLDER.DATE,
+    PP_PLACEHOLDER.FOOTER,
+    PP_PLACEHOLDER.HEADER,
+    PP_PLACEHOLDER.SLIDE_NUMBER,
+}
+
+
+def read_slides(path: Path, options: Options) -> Content:
+    deck = pptx.Presentation(io.BytesIO(read_archive(path)))
+    blocks: list[Block] = []
+    titles: list[str] = []
+    only_pictures: list[int] = []
+    for number, slide in enumerate(deck.slides, 1):
+        location = Location(page=number)
+        title = slide.shapes.title
+        titles.append(one_line(title.text) if title is not None and title.has_text_frame else "")
+        body = list(_blocks((shape for shape in slide.shapes if shape != title), location))
+        if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame) is not None:
+            body += _text_blocks(notes.text, location)
+
+        if titles[-1]:
+            blocks.append(Heading.of(titles[-1], 1, location))
+        else:
+            blocks.append(Heading("", 1, "", location))  # It ends the last slide's section.
+            if not body and any(isinstance(shape, Picture) for shape in slide.shapes):
+                only_pictures.append(number)
+        blocks += body
+
+    omitted = None
+    if only_pictures:
+        omitted = f"there are only pictures on {numbers_in_words('slide', only_pictures)}."
+    return Content(blocks, titles[0] if titles else None, omitted)
+
+
+def _blocks(shapes: Iterable[Any], location: Location) -> Iterator[Block]:
+    for shape in shapes:
+        if isinstance(shape, GroupShape):
+            yield from _blocks(shape.shapes, location)
+        elif shape.is_placeholder and shape.placeholder_format.type in _RUNNING:
+            continue
+        elif shape.has_text_frame:
+            yield from _text_blocks(shape.text_frame.text, location)
+        elif getattr(shape, "has_table", False):
+            grid = ([cell.text for cell in row.cells] for row in shape.table.rows)
+            yield from table_of(grid, location)
+        elif getattr(shape, "has_chart", False):
+            yield from _chart_blocks(shape.chart, location)
+
+
+def _text_blocks(text: str, location: Location) -> list[Block]:
+    text = text.replace("\v", "\n").strip()  # A line break inside a paragraph is a vertical tab.
+    return [Text(text, location)] if text else []
+
+
+def _chart_blocks(chart: Any, location: Location) -> list[Block]:
+    blocks: list[Block] = []
+    if chart.has_title and chart.chart_title.has_text_frame:
+        blocks += _text_blocks(chart.chart_title.text_frame.text, location)
+    try:
+        for plot in chart.plots:
+            grid = [["", *plot.categories]]
+            for series in plot.series:
+                values = ("" if value is None else f"{value:.15g}" for value in series.values)
+                grid.append([series.name, *values])
+            blocks += table_of(grid, location)
+    except (NotImplementedError, ValueError):  # python-pptx lacks some kinds of chart.
+        pass
+    return blocks
