@@ -10,7 +10,7 @@ from colplug.utils.parallel import spread
 
 
 def terms(text):
-    return terms_of(plain_form(text))
+    return list(terms_of(plain_form(text)))
 
 
 def asked(query):

@@ -21,7 +21,7 @@ from colplug.utils.arrays import Array, Ints, offsets_of, ranges
 
 _COLUMNS = ["text", "encoded_text", "metadata", "extras"]
 _FEW_ROWS = 32  # So few are taken from the snapshot's cache.
-_BATCH_CHARACTERS = 4_000_000  # Indexed at a time, which takes some 15 bytes of memory for each.
+_BATCH_BYTES = 4_000_000  # Of text, indexed at a time. Indexing takes many times that in memory.
 _FIELD_BITS = 2  # A row has up to three fields: its text, its encoded text and its title.
 _REMEMBERED_PIECES = 1 << 17
 _LONGEST_REMEMBERED = 40
@@ -44,8 +44,8 @@ def read_segments(snapshot: Snapshot, slots: Ints) -> Iterator[Segment]:
         data = snapshot.read(slots, _COLUMNS)
         columns = [data[name].to_pylist() for name in _COLUMNS]
     fields = list(map(_searched_fields, *columns))
-    characters = np.array([sum(map(len, texts)) for texts in fields])
-    for batch in even_parts(characters, _BATCH_CHARACTERS):
+    sizes = np.array([len("".join(texts).encode()) for texts in fields])
+    for batch in even_parts(sizes, _BATCH_BYTES):
         yield build_segment(snapshot.stamps[slots[batch]], fields[batch])
 
 
@@ -126,7 +126,10 @@ _remembered_hashes = functools.lru_cache(_REMEMBERED_PIECES)(_hashes)
 
 
 def _hashed(terms: Iterable[str]) -> bytes:
-    return b"".join([xxhash.xxh3_64_digest(term.encode()) for term in terms])
+    hashed = bytearray()
+    for term in terms:
+        hashed += xxhash.xxh3_64_digest(term.encode())
+    return bytes(hashed)
 
 
 def _as_numbers(hashed: bytes) -> Array:

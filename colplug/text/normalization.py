@@ -5,6 +5,7 @@ and words that are broken at a line's end joined again. Case and accents stay. S
 changed, so `normalize_with_offsets` also leads from the plain form back to the text as given.
 """
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -34,6 +35,8 @@ _MAY_CHANGE = regex.compile(
     rf"{_ATTACHED.pattern}{{0,{_MOST_MARKS}}}",
     regex.VERSION1,
 )
+# Those properties are slow to test, so the ASCII between such stretches is skipped.
+_NOT_ASCII = re.compile(r"[^\0-\x7f]++(?:[\0-\x7f]{1,8}+[^\0-\x7f]++){0,100}+")
 
 _LINE_ENDS = "\n\r\f\u2028"
 _LINE_END = rf"[ \t]*+(?:\r\n|[{_LINE_ENDS}])[ \t]*+"
@@ -119,7 +122,8 @@ def _broken_words(text: str, joint: str) -> list[_Edit]:
 def _characters(text: str) -> Iterator[_Edit]:
     """An edit for each character that changes, taken together with its marks."""
     done = 0
-    for found in _MAY_CHANGE.finditer(text):
+    stretches = (stretch.span() for stretch in _NOT_ASCII.finditer(text))
+    for found in (found for span in stretches for found in _MAY_CHANGE.finditer(text, *span)):
         start, end = found.span()
         if start > done and _ATTACHED.match(text, start) and text[start - 1] not in _TRADE_MARKS:
             start -= 1

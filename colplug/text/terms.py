@@ -8,7 +8,7 @@ Scripts without spaces have a term for each character and each pair of neighbour
 Passages and queries have the same terms. Only a query uses their weights, and drops stop words.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import regex
@@ -103,11 +103,11 @@ def plain_form(text: str) -> str:
     return normalize_with_offsets(text, mark_breaks=True).text
 
 
-def terms_of(plain: str) -> list[str]:
+def terms_of(plain: str) -> Iterable[str]:
     """The terms of some text in its `plain_form`, once for each occurrence."""
     if _is_simple(plain):  # Most calls are for one such word.
         return [stem(plain)]
-    return [term.text for found in _WORD.finditer(plain) for term in _terms_of_word(found)]
+    return (term.text for found in _WORD.finditer(plain) for term in _terms_of_word(found))
 
 
 def query_words(query: str) -> list[Word]:
@@ -119,7 +119,7 @@ def query_words(query: str) -> list[Word]:
         words = [word for word, stop in zip(words, stops, strict=True) if not stop]
     spans = plain.original_spans([word.span() for word in words]).tolist()
     return [
-        Word(start, end, _terms_of_word(word))
+        Word(start, end, list(_terms_of_word(word)))
         for (start, end), word in zip(spans, words, strict=True)
     ]
 
@@ -132,14 +132,16 @@ def passage_words(text: str) -> list[Word]:
         if found["unspaced"]:
             words += _characters_and_pairs(found)
         else:
-            words.append(Word(*found.span(), _terms_of_word(found)))
+            words.append(Word(*found.span(), list(_terms_of_word(found))))
     spans = plain.original_spans([word[:2] for word in words]).tolist()
     return [Word(start, end, word.terms) for (start, end), word in zip(spans, words, strict=True)]
 
 
 def _is_simple(word: str) -> bool:
-    """Whether it is ASCII letters, all small after the first."""
-    return word.isascii() and word.isalpha() and (word.islower() or word.istitle())
+    """Whether it is ASCII digits, or ASCII letters that are all small after the first."""
+    if not word.isascii():
+        return False
+    return word.isdigit() or (word.isalpha() and (word.islower() or word.istitle()))
 
 
 def _is_stop_word(words: list[regex.Match[str]], position: int) -> bool:
@@ -152,12 +154,12 @@ def _is_stop_word(words: list[regex.Match[str]], position: int) -> bool:
     return not word.isupper()
 
 
-def _terms_of_word(found: regex.Match[str]) -> list[Term]:
+def _terms_of_word(found: regex.Match[str]) -> Iterable[Term]:
     if _is_simple(word := found[0]):
         return [Term(stem(word), 1.0)]
     if found["unspaced"]:
-        return [gram.terms[0] for gram in _characters_and_pairs(found)]
-    return list(_terms_of_name(_POSSESSIVE.sub("", word), 1.0))
+        return (gram.terms[0] for gram in _characters_and_pairs(found))
+    return _terms_of_name(_POSSESSIVE.sub("", word) if "'" in word else word, 1.0)
 
 
 def _characters_and_pairs(run: regex.Match[str]) -> Iterator[Word]:
@@ -180,12 +182,18 @@ def _terms_of_name(name: str, weight: float) -> Iterator[Term]:
             yield Term(name, weight)  # No stem is in capitals, so this tells IT from it.
         return
     shares = _shares(name)
-    whole = _THOUSANDS.sub(lambda number: number[0].replace(",", "").replace("'", ""), name)
-    yield Term(stem(_OPTIONAL_JOINTS.sub("", whole)), weight * shares.whole)
+    yield Term(stem(_solid(name)), weight * shares.whole)
     if _DOTTED_THOUSANDS.fullmatch(name):  # In much of the world it is no decimal.
         parts.append(name.replace(".", ""))
     for part in parts:
         yield from _terms_of_name(part, weight * shares.part)
+
+
+def _solid(name: str) -> str:
+    """A name without the punctuation in which its spellings differ."""
+    if "," in name or "'" in name:
+        name = _THOUSANDS.sub(lambda number: number[0].replace(",", "").replace("'", ""), name)
+    return _OPTIONAL_JOINTS.sub("", name)
 
 
 def _shares(name: str) -> _Shares:
