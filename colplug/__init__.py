@@ -4,6 +4,8 @@ from colplug.collection import Collection
 from colplug.encoding.encoder import Encoder
 from colplug.errors import ColplugError
 from colplug.explain.explanation import Explanation
+from colplug.ingest.report import FileReport
+from colplug.ingest.splitting import split_text
 from colplug.passages import Hit, Passage
 from colplug.reranking import Reranker
 from colplug.scoring import maxsim
@@ -13,8 +15,10 @@ __all__ = [
     "ColplugError",
     "Encoder",
     "Explanation",
+    "FileReport",
     "Hit",
     "Passage",
     "Reranker",
     "maxsim",
+    "split_text",
 ]

@@ -8,7 +8,7 @@ class ColplugError(Exception):
 
 
 class ModelError(ColplugError, ValueError):
-    """A model cannot be found, or is not a late-interaction checkpoint."""
+    """A model cannot be found, or was not trained for retrieval."""
 
 
 class CollectionNotFoundError(ColplugError, FileNotFoundError):

@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Mode = Literal["maxsim", "hybrid", "text"]
 
+RELEVANT_SCORE = 0.25
+"""A hybrid score below this most likely means that the passage is not about the query."""
+
 
 def new_id() -> str:
     return str(uuid.uuid4())

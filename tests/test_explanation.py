@@ -38,12 +38,13 @@ def tiny(tiny_model):
 @pytest.mark.parametrize(
     "options", [{}, {"storage": "int2"}, {"storage": "float16"}, {"pool_factor": 2}]
 )
-def test_parts_add_up_to_the_score_of_the_search(tiny_model, options):
+@pytest.mark.parametrize("mode", [None, "maxsim", "text"])
+def test_parts_add_up_to_the_score_of_the_search(tiny_model, options, mode):
     kb = Collection(model=tiny_model, **options)
     kb.add(["apple river, tiger", " ".join(checkpoints.WORDS * 50), "zebra", "", "?!"])
     for query in ("tiger apple", "spelled, in pieces?", " ".join(checkpoints.WORDS * 2)):
-        for hit in kb.search(query, k=5):
-            why = kb.explain(query, hit.id)
+        for hit in kb.search(query, k=5, mode=mode):
+            why = kb.explain(query, hit.id, mode=mode)
             parts = sum(match.contribution for match in why.matches)
             assert parts + why.remainder == pytest.approx(hit.score, abs=1e-3)
             assert why.score == pytest.approx(hit.score, abs=1e-3)
@@ -51,7 +52,8 @@ def test_parts_add_up_to_the_score_of_the_search(tiny_model, options):
 
 def test_similarities_are_those_of_the_token_vectors(tiny_model):
     kb = Collection(model=tiny_model, storage="float16")
-    why = explain(kb, "tiger apple", "apple river tiger")
+    kb.add(["apple river tiger"], ids=["p"])
+    why = kb.explain("tiger apple", "p", mode="maxsim")
     [query], [passage] = (
         kb.encoder.encode_queries([why.query]),
         kb.encoder.encode_documents([why.text]),
@@ -91,6 +93,38 @@ def test_words_that_found_nothing_are_judged_whole(real):
     other = explain(real, "refund window damaged", "delivery takes three days by courier")
     assert other.missing == ["refund", "window", "damaged"]
     assert other.highlights == ()
+
+
+@pytest.mark.parametrize("model", [None, "fast", "intfloat/e5-small-v2"])
+def test_unrelated_words_are_not_found(model):
+    sizes = (
+        "Frame sizes. Choose a small frame if you are under 165 cm tall, a medium one up to 180 cm, "
+        "and a large one above that. Between two sizes, take the smaller."
+    )
+    kb = Collection(model=model)
+    assert {"capital", "Mongolia"} <= set(
+        explain(kb, "what is the capital of Mongolia", sizes).missing
+    )
+    assert explain(kb, "large frame", sizes).missing == []
+
+
+def test_bm25_has_its_share_of_a_hybrid_score(kb):
+    kb.add(["apple river tiger", "apple walnut"], ids=["p", "other"])
+    why = kb.explain("tiger zebra", "p")
+    assert why.bm25 == pytest.approx(kb.search("tiger zebra", mode="text")[0].score / 3, abs=1e-5)
+    assert [match.bm25 > 0 for match in why.matches] == [True, False]
+    assert "from BM25" in str(why)
+    assert "from BM25" not in str(kb.explain("tiger zebra", "p", mode="maxsim"))
+
+
+def test_text_search_is_explained_with_no_model():
+    kb = Collection(model="nobody/nothing")
+    text = FILLER * 20 + "Both pumps were blocked. " + FILLER * 20
+    kb.add([text], ids=["p"], vectors=[np.ones((1, 8))])
+    why = kb.explain("pump fan", "p", mode="text")
+    assert (marked(why), why.missing) == ({"pump": "pumps"}, ["fan"])
+    assert "pumps" in text[slice(*why.best_part(100))]
+    assert kb.search("pump fan", mode="text", highlights=True)[0].highlights == why.highlights
 
 
 def test_text_that_was_encoded_with_its_metadata(real):

@@ -26,7 +26,7 @@ def test_scores_are_maxsim_on_the_scale_of_a_search(reranker, tiny_model):
     assert dict(ranked) == pytest.approx(dict(enumerate(plain)), abs=2e-3)
     kb = Collection(model=tiny_model, storage="float16")
     kb.add(TEXTS)
-    found = [hit.score for hit in kb.search("apple glacier")]
+    found = [hit.score for hit in kb.search("apple glacier", mode="maxsim")]
     assert [score for _, score in ranked] == pytest.approx(found, abs=2e-3)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from colplug import Collection, maxsim
-from colplug.index import candidates, centroids, postings
+from colplug.index import budget, centroids, postings
 from colplug.snapshots import loaded
 from tests.vectors import corpus, unit
 
@@ -91,10 +91,10 @@ def test_filters_apply_before_the_best_k(large, topics):
 
 
 def test_posting_lists_find_old_and_new_passages(large, monkeypatch):
-    monkeypatch.setattr(centroids, "_SCAN_ENTRIES", 20_000)
-    monkeypatch.setattr(centroids, "_UNLISTED_ENTRIES", 2_000)
-    monkeypatch.setattr(postings, "SHARD", 640)
-    monkeypatch.setattr(candidates, "_PART_SLOTS", 1_000)
+    monkeypatch.setattr(budget, "SCAN_ENTRIES", 20_000)
+    monkeypatch.setattr(centroids, "UNLISTED_ENTRIES", 2_000)
+    monkeypatch.setattr(postings, "SHARD_SLOTS", 640)
+    monkeypatch.setattr(budget, "PASSAGES_PER_CORE", 1_000)
     kb, queries = large[0].copy(None), large[2]
     assert overlap(kb, queries) >= 0.97
     assert overlap(kb, queries, filter={"topic": range(25)}) >= 0.97
@@ -179,6 +179,45 @@ def test_identical_passages_come_in_the_order_of_writing():
     assert [hit.id for hit in hits] == list("01234")
 
 
+@pytest.mark.parametrize("scan_entries", [budget.SCAN_ENTRIES, 20_000])
+@pytest.mark.parametrize(
+    ("footers", "copies", "blur"), [(17, 300, 0), (17, 300, 0.1), (2, 3_000, 0)]
+)
+def test_boilerplate_does_not_hide_the_best_hit(monkeypatch, footers, copies, blur, scan_entries):
+    """Each query is half from a footer, and a little more than half from its answer."""
+    monkeypatch.setattr(budget, "SCAN_ENTRIES", scan_entries)
+    rng = np.random.default_rng(0)
+    passages, _ = corpus(500, dimension=128, lengths=(20, 40))
+    repeated = [
+        unit(footer + blur * unit(rng.normal(size=footer.shape)))
+        for footer in passages[:footers] * copies
+    ]
+    kb = filled(passages + repeated)
+    queries = [
+        np.concatenate([passages[i % footers][:6], passages[i][:7]]) for i in range(100, 160)
+    ]
+    found, best = (kb.search_many(queries, exact=exact) for exact in (False, True))
+    assert sum(int(hits[0].id) in range(100, 160) for hits in best) > 30
+    assert max(b[0].score - a[0].score for a, b in zip(found, best, strict=True)) < 0.03
+
+
+def test_more_effort_misses_less(large):
+    kb, _, queries = large
+    rng = np.random.default_rng(0)
+    vague = [unit(query + 2 * unit(rng.normal(size=query.shape))) for query in queries]
+    hasty, usual, thorough = (overlap(kb, vague, effort=effort) for effort in (0.05, 1, 10))
+    assert hasty < usual <= thorough == 1
+
+
+@pytest.mark.parametrize("storage", ["float16", "int4", "int2", "int1"])
+def test_unit_vectors_score_at_most_1_and_longer_ones_more(storage):
+    passages, _ = corpus(40, dimension=128)
+    kb = filled(passages, storage=storage)
+    scores = [hits[0].score for hits in kb.search_many(passages, 1)]
+    assert 0.97 < min(scores) <= max(scores) <= 1
+    assert kb.search(1.03 * passages[0], 1)[0].score == pytest.approx(1.03, abs=0.02)
+
+
 def test_empty_passages_come_last(large):
     kb = large[0].copy(None)
     kb.add([""], ids=["empty"], vectors=[np.zeros((0, 64))])
@@ -186,20 +225,8 @@ def test_empty_passages_come_last(large):
     assert kb.search(large[2][0], 9_999)[-1].id == "empty"
 
 
-def test_mmr_passes_over_near_copies():
-    (first, second, *_), _ = corpus(2)
-    kb, query = filled([first, first, first, second]), np.concatenate([first[:6], second[:4]])
-    assert [hit.id for hit in kb.search_mmr(query, 2, lambda_mult=1)] == ["0", "1"]
-    assert [hit.id for hit in kb.search_mmr(query, 2)] == ["0", "3"]
-
-
 COMPILED = """
 import sys
-import itertools
-import os
-import resource
-from types import SimpleNamespace
-
 import numpy as np
 from numba.core import event
 from colplug import Collection

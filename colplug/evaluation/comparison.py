@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from tqdm import tqdm
 
 from colplug.collection import Collection
-from colplug.encoding.encoder import Encoder
+from colplug.encoding.resolver import Model
 from colplug.errors import require_extra
 from colplug.evaluation.beir import TestCollection
 from colplug.passages import Mode, Passage
@@ -29,7 +29,7 @@ _WARM_UP = 10
 class Options(NamedTuple):
     uri: Path | None = None  # Keeps the vectors. Without it they go in a temporary folder.
     name: str = "eval"
-    model: str | None = None
+    model: Model | None = None
     storage: Storage | None = None
     pool_factor: float | None = None
     dense: str | None = None
@@ -87,8 +87,6 @@ def compare(data: TestCollection, options: Options) -> Comparison:
 
 def _fill(data: TestCollection, folder: Path, options: Options) -> int:
     """Make the table hold the test's passages and no others. Returns its size."""
-    if options.model:  # A misspelt name must not be recorded in a new table.
-        _ = Encoder(options.model).dimension
     with Collection(
         folder,
         options.name,

@@ -1,218 +1,191 @@
-"""The kernels that find candidates. `colplug.scoring.estimate` is what they compute.
+"""Candidate generation: from a query to a shortlist of passages, without reading their vectors.
 
-A query's similarities to all centroids are kept as bytes, 32 query tokens to a row, so a passage
-is scored with one vector maximum for each of its centroids. In a large table only passages on the
-posting lists of the query's best centroids are scored.
+In a small table every passage gets an estimate. In a large one, the query's tokens first vote for
+passages through the inverted lists, the passages' means thin those out, and the rest get estimates.
 """
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
-from colplug.index.postings import Postings, ballots_of, threshold
+from colplug.index.budget import SearchBudget
+from colplug.index.estimates import (
+    TABLE_TOKENS,
+    TableOperands,
+    add_centroid_scores,
+    byte_gain,
+    fill_table,
+    score_means,
+)
+from colplug.index.postings import MAX_VOTES, InvertedLists, choose_probes, threshold
+from colplug.index.shortlist import Shortlist, choose_shortlist, descending
+from colplug.index.top import highest
 from colplug.quantization.maxsim import Query
 from colplug.simd.jit import helper, kernel
-from colplug.simd.tiles import centred, int8_tile
-from colplug.simd.vector import (
-    at,
-    convert,
-    load,
-    maximum,
-    minimum,
-    prefetch,
-    splat,
-    store,
-    total,
-)
+from colplug.simd.vector import at
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, Mask
-from colplug.utils.parallel import cores, in_parts
+from colplug.utils.parallel import in_parts
 
-# At 100,000 passages. They grow four times with each tenfold growth of the table.
-_POSTINGS = 10_000  # Read for each query token.
-_GATHERED = 28_000  # Passages with the most votes, whose means are then scored.
-_SCANNED = 1_500  # The best of those, whose centroids are then scored.
-_VOTE = 1.8  # A vote counts only what is above a floor, so it is weighted up against the mean.
-_BINS = 2_048
-_PART_SLOTS = 200_000  # A search takes one core for each so many passages.
-_RUN = 64  # The cores take turns at runs of slots, so each gets a like sample of the table.
+NO_BONUS = np.zeros(0, np.float32)
 _NO_VOTES = np.zeros(0, np.uint16)
-_Operands = tuple[int, Floats, Array, Floats, Bytes, Floats, float, Bytes]
+_VOTE_WEIGHT = 1.8  # A vote counts only what is above a floor, so it is weighted up against a mean.
+_VOTE_BINS = 2_048
+_VOTE_SAMPLE = 16_384  # Cut-offs are found from samples of about these sizes.
+_ROUGH_SAMPLE = 8_192
+_RUN = 64  # The cores take turns at runs of slots, so that each gets a like sample of the table.
 
 
-def cores_for(passages: int) -> int:
-    return max(1, min(cores(), passages // _PART_SLOTS))
+class ScoringCentroids(NamedTuple):
+    """The centroids as a query is compared with them."""
+
+    rows: Bytes  # (centroids, width), quantized
+    steps: Floats  # (centroids,)
+    longest: float
 
 
-def candidates(
+class IndexedPassages(NamedTuple):
+    """What the index knows of each slot."""
+
+    entries: Array  # The slots' distinct centroids, end to end.
+    offsets: Ints  # (slots + 1,): where each slot's entries start.
+    means: Bytes  # (slots, width), quantized
+    mean_steps: Floats  # (slots,)
+    signatures: Array  # (slots, 2): the means' signs, which tell near-copies.
+
+
+def find_candidates(
     query: Query,
-    centroids: tuple[Bytes, Floats, float],
-    passages: tuple[Array, Ints, Bytes, Floats],
-    postings: Postings | None,
+    centroids: ScoringCentroids,
+    passages: IndexedPassages,
+    lists: InvertedLists | None,
     mask: Mask,
-    size: int,
-    effort: float,
-) -> tuple[Ints, Floats]:
-    """About the `size` best slots of `mask`, nearly in order, with their estimated scores."""
-    table = np.empty((len(centroids[0]), 32), np.uint8)
-    given = query.tokens, query.vectors, query.panels, query.steps, *centroids
-    if postings is None:
-        return _candidates((*given, table), *passages, _NO_VOTES, mask, size, 0, 0, 0, 1)
-    growth = effort * (postings.covered / 100_000) ** 0.6
-    budgets = _POSTINGS, _GATHERED, _SCANNED
-    read, gathered, scanned = (max(int(budget * growth), 2 * size) for budget in budgets)
-    parts, ballots = cores_for(postings.covered), []
-    for first in range(0, query.tokens, 32):
-        in_parts(functools.partial(_tabulate, (*given, table), first >> 5, parts), parts)
-        ballots.append(
-            ballots_of(table, first, min(first + 32, query.tokens), postings.sizes, read)
-        )
-    votes = postings.votes(np.concatenate(ballots), mask, parts)
-    if np.count_nonzero(votes) < size:  # A filter can leave only passages on other topics.
-        return candidates(query, centroids, passages, None, mask, size, effort)
+    bonus: Floats,
+    budget: SearchBudget,
+) -> Shortlist:
+    """The slots of `mask` with the best estimates. With no inverted `lists`, all are estimated.
 
-    def best_of(part: int) -> tuple[Ints, Floats]:
-        own = table.copy() if query.tokens > 32 else table  # Other blocks are written over it.
-        return _candidates(
-            (*given, own), *passages, votes, mask, size, gathered, scanned, part, parts
-        )
+    `bonus` is a part of each slot's score that is already known, or `NO_BONUS`.
+    """
+    operands = query.vectors, query.panels, query.steps, *centroids
+    table = np.empty((len(centroids.rows), TABLE_TOKENS), np.uint8)
+    stored = passages.entries, passages.offsets, passages.means, passages.mean_steps
+    limits = budget.means_scored, budget.centroid_scored
 
-    slots, guesses = map(np.concatenate, zip(*in_parts(best_of, parts), strict=True))
-    return _best(slots, guesses, size)
+    def shortlist_from(votes: Array, parts: int) -> Shortlist:
+        def estimate(part: int) -> tuple[Ints, Floats]:
+            return _estimate(
+                operands,
+                query.tokens,
+                tables[part],
+                *stored,
+                mask,
+                bonus,
+                votes,
+                *limits,
+                part,
+                parts,
+            )
+
+        # A long query's other blocks are written over the table, so then each part needs its own.
+        is_long = query.tokens > TABLE_TOKENS
+        tables = [table.copy() if part and is_long else table for part in range(parts)]
+        slots, estimates = map(np.concatenate, zip(*in_parts(estimate, parts), strict=True))
+        width = passages.means.shape[1]
+        return choose_shortlist(slots, estimates, passages.signatures, width, budget)
+
+    if lists is not None:
+        votes = _votes(query.tokens, operands, table, lists, mask, bonus, budget)
+        # A filter can leave only passages on other topics, and boilerplate can take all the votes.
+        if np.count_nonzero(votes) >= budget.candidates:
+            shortlist = shortlist_from(votes, budget.cores)
+            if np.count_nonzero(shortlist.is_original) >= budget.min_rescored:
+                return shortlist
+    return shortlist_from(_NO_VOTES, 1)
+
+
+def _votes(
+    tokens: int,
+    operands: TableOperands,
+    table: Bytes,
+    lists: InvertedLists,
+    mask: Mask,
+    bonus: Floats,
+    budget: SearchBudget,
+) -> Array:
+    """Each listed slot's votes. This leaves the query's last block in `table`."""
+    probes = []
+    for block, first in enumerate(range(0, tokens, TABLE_TOKENS)):
+        in_parts(functools.partial(fill_table, operands, table, block, budget.cores), budget.cores)
+        stop = min(first + TABLE_TOKENS, tokens)
+        probes.append(choose_probes(table, first, stop, lists.sizes, budget.postings_per_token))
+    votes = lists.votes(np.concatenate(probes), mask, budget.cores)
+    if len(bonus):  # The passages with the highest bonus get estimates, whatever their votes.
+        votes[highest(bonus[: len(votes)], mask, budget.min_rescored)] = MAX_VOTES
+    return votes
 
 
 @kernel
-def _candidates(
-    operands: _Operands,
+def _estimate(
+    operands: TableOperands,
+    tokens: int,
+    table: Bytes,
     entries: Array,
     offsets: Ints,
     means: Bytes,
     mean_steps: Floats,
-    votes: Array,
     mask: Mask,
-    size: int,
-    gathered: int,
-    scanned: int,
+    bonus: Floats,
+    votes: Array,
+    means_scored: int,
+    centroid_scored: int,
     part: int,
     parts: int,
 ) -> tuple[Ints, Floats]:
-    """If there are `votes`, the table already holds the query's last block."""
-    tokens, vectors, _, _, _, _, longest, table = operands
-    average, blocks = np.zeros(vectors.shape[1], np.float32), (tokens + 31) >> 5
+    """One part's slots and their estimates. The shapes are those of `IndexedPassages`.
+
+    Slots past the end of `votes` are not on the inverted lists yet, so they all get estimates. If
+    there are any votes, `table` already holds the query's last block.
+    """
+    vectors = operands[0]
+    mean_query = np.zeros(vectors.shape[1], np.float32)
     for t in range(tokens):
-        for i in range(len(average)):
-            average[i] += vectors[t, i] / np.float32(tokens)
-    slots, covered = _gather(votes, mask, gathered, part, parts), len(votes)
-    worth = np.float32(1) / (_gain(vectors, longest) * np.float32(tokens))
-    guesses = _by_means(means, mean_steps, average, slots)
-    if covered and len(slots) > scanned // parts:
-        rough = guesses.copy()
+        for i in range(len(mean_query)):
+            mean_query[i] += vectors[t, i] / np.float32(tokens)
+    byte_worth = np.float32(1) / (byte_gain(operands) * np.float32(tokens))
+
+    slots = _most_voted(votes, mask, means_scored, part, parts)
+    estimates = score_means(means, mean_steps, mean_query, slots)
+    if len(bonus):
         for j, slot in enumerate(slots):
-            rough[j] += _VOTE * worth * votes[slot] if slot < covered else 0
-        slots, guesses = _thin(slots, guesses, rough, covered, scanned // parts)
-    for block in range(blocks - 1, -1, -1):
-        if not covered or block < blocks - 1:
-            _tabulate(operands, block, 1, 0)
-        _scan(table, entries, offsets, slots, worth, guesses)
-    return _best(slots, guesses, size)
+            estimates[j] += bonus[slot]
+    if len(votes) and len(slots) > centroid_scored // parts:
+        vote_worth = _VOTE_WEIGHT * byte_worth
+        slots, estimates = _thin(slots, estimates, votes, vote_worth, centroid_scored // parts)
+
+    last_block = (tokens - 1) // TABLE_TOKENS
+    for block in range(last_block, -1, -1):
+        if not len(votes) or block < last_block:
+            fill_table(operands, table, block, 1, 0)
+        add_centroid_scores(table, entries, offsets, slots, byte_worth, estimates)
+    return slots, estimates
 
 
 @helper
-def _gain(vectors: Floats, longest: float) -> np.float32:
-    """What brings the highest similarity that there can be to 255."""
-    reach = np.float32(0)
-    for t in range(len(vectors)):
-        square = np.float32(0)
-        for i in range(vectors.shape[1]):
-            square += vectors[t, i] * vectors[t, i]
-        reach = max(reach, np.sqrt(square))
-    return np.float32(255 / (reach * longest + 1e-30))
-
-
-@helper
-def _by_means(means: Bytes, steps: Floats, average: Floats, slots: Ints) -> Floats:
-    """The part of each score that comes from the passage's mean vector."""
-    width, parts = len(average), np.empty(len(slots), np.float32)
-    for j, slot in enumerate(slots):
-        ahead = slots[min(j + 24, len(slots) - 1)]
-        prefetch(steps, ahead)
-        for i in range(0, width, 64):
-            prefetch(means, ahead * width + i)
-        dots = splat(np.float32(0), 16)
-        for i in range(0, width, 16):
-            dots += centred(at(means, slot * width + i)) * load(average, i, 16)
-        parts[j] = total(dots) * steps[slot]
-    return parts
-
-
-@helper
-def _thin(
-    slots: Ints, guesses: Floats, rough: Floats, covered: int, wanted: int
-) -> tuple[Ints, Floats]:
-    """Keep about `wanted` slots with the best `rough` scores, and all from `covered` on."""
-    stride = 1 + len(slots) // 8_192
-    floor, size = (
-        _best(slots[::stride].copy(), rough[::stride].copy(), 1 + wanted // stride)[1][-1],
-        0,
-    )
-    for j in range(len(slots)):
-        slots[size], guesses[size] = slots[j], guesses[j]
-        size += (rough[j] >= floor) | (slots[j] >= covered)
-    return slots[:size], guesses[:size]
-
-
-@kernel
-def _tabulate(operands: _Operands, block: int, parts: int, part: int) -> None:
-    """A passage's differences from its mean add up to zero, so negative scores never matter."""
-    _, vectors, panels, query_steps, centroids, steps, longest, table = operands
-    width, gain = centroids.shape[1], _gain(vectors, longest)
-    tiles = len(centroids) // 4
-    for first in range(4 * (tiles * part // parts), 4 * (tiles * (part + 1) // parts), 4):
-        for half in range(2):
-            panel = 2 * block + half
-            scale = load(query_steps, 16 * panel, 16) * gain
-            dots = int8_tile(
-                at(centroids, first * width), width, at(panels, panel * panels.shape[1])
-            )
-            for r in range(4):
-                level = minimum(maximum(dots[r] * scale * steps[first + r] + 0.5, 0.0), 255.0)
-                store(
-                    table, 32 * (first + r) + 16 * half, convert(convert(level, np.int32), np.uint8)
-                )
-
-
-@helper
-def _scan(
-    table: Bytes, entries: Array, offsets: Ints, slots: Ints, worth: np.float32, sums: Floats
-) -> None:
-    for j, slot in enumerate(slots):
-        prefetch(offsets, slots[min(j + 12, len(slots) - 1)])
-        ahead = offsets[slots[min(j + 4, len(slots) - 1)]]
-        for i in range(0, 96, 32):
-            prefetch(entries, ahead + i)
-        own, count = at(entries, offsets[slot]), offsets[slot + 1] - offsets[slot]
-        a = b = c = d = splat(np.uint8(0), 32)
-        for i in range(0, count & -4, 4):
-            a, b = (
-                maximum(a, load(table, 32 * own[i], 32)),
-                maximum(b, load(table, 32 * own[i + 1], 32)),
-            )
-            c = maximum(c, load(table, 32 * own[i + 2], 32))
-            d = maximum(d, load(table, 32 * own[i + 3], 32))
-        for i in range(count & -4, count):
-            a = maximum(a, load(table, 32 * own[i], 32))
-        sums[j] += worth * total(convert(maximum(maximum(a, b), maximum(c, d)), np.uint16))
-
-
-@helper
-def _gather(votes: Array, mask: Mask, wanted: int, part: int, parts: int) -> Ints:
-    """Of the slots in `mask`, about `wanted` with the most votes, and all those after `votes`."""
-    counts, stride = np.zeros(_BINS, np.int64), 1 + len(votes) // 16_384
+def _most_voted(votes: Array, mask: Mask, wanted: int, part: int, parts: int) -> Ints:
+    """One part's share of the `wanted` slots with the most votes, and of the unlisted ones."""
+    histogram = np.zeros(_VOTE_BINS, np.int64)
+    stride = 1 + len(votes) // _VOTE_SAMPLE
     for slot in range(0, len(votes), stride):
-        counts[min(int(votes[slot]), _BINS - 1)] += stride
-    floor = max(1, threshold(counts, wanted))
-    slots, size = np.empty(len(mask) + 1, np.int64), 0
-    out, tally = at(slots, 0), at(votes, 0)
+        histogram[min(int(votes[slot]), _VOTE_BINS - 1)] += stride
+    floor = max(1, threshold(histogram, wanted))
+
+    slots = np.empty(len(mask) + 1, np.int64)
+    out = at(slots, 0)
+    tally = at(votes, 0)
+    size = 0
     for first in range(part * _RUN, len(mask), parts * _RUN):
+        # Every slot is written and only some are kept, which needs no branch.
         for slot in range(first, min(first + _RUN, len(votes))):
             out[size] = slot
             size += tally[slot] >= floor
@@ -222,39 +195,21 @@ def _gather(votes: Array, mask: Mask, wanted: int, part: int, parts: int) -> Int
     return slots[:size]
 
 
-@kernel
-def _best(slots: Ints, scores: Floats, size: int) -> tuple[Ints, Floats]:
-    """A counting sort, as a shortlist need not be in perfect order."""
-    low, high = np.float32(3e38), np.float32(-3e38)
-    for score in scores:
-        low, high = min(low, score), max(high, score)
-    scale, starts = (_BINS - 1) / (high - low + 1e-30), np.zeros(_BINS + 1, np.int64)
-    bins = np.empty(len(slots), np.int32)
-    for j in range(len(slots)):
-        bins[j] = min(max(int((high - scores[j]) * scale), 0), _BINS - 1)
-        starts[bins[j] + 1] += 1
-    for b in range(_BINS):
-        starts[b + 1] += starts[b]
-    best = np.empty(min(size, len(slots)), np.int64)
-    best_scores = np.empty(len(best), np.float32)
-    for j in range(len(slots)):
-        place = starts[bins[j]]
-        if place < size:
-            best[place], best_scores[place] = slots[j], scores[j]
-            starts[bins[j]] += 1
-    return best, best_scores
+@helper
+def _thin(
+    slots: Ints, estimates: Floats, votes: Array, vote_worth: float, wanted: int
+) -> tuple[Ints, Floats]:
+    """Keep about `wanted` slots by their estimates so far plus votes, and all unlisted ones."""
+    rough = estimates.copy()
+    for j, slot in enumerate(slots):
+        rough[j] += vote_worth * votes[slot] if slot < len(votes) else 0
+    stride = 1 + len(slots) // _ROUGH_SAMPLE
+    sample = rough[::stride].copy()
+    floor = sample[descending(sample)[min(wanted // stride, len(sample) - 1)]]
 
-
-@kernel
-def distinct(assigned: Ints, lengths: Ints, centroids: int) -> tuple[Array, Ints]:
-    """Each passage's distinct centroids, end to end, and how many each has."""
-    entries, counts = np.empty(len(assigned) + 1, np.uint16), np.empty(len(lengths), np.int64)
-    last, start, size = np.full(centroids, -1, np.int32), 0, 0
-    for p, length in enumerate(lengths):
-        before = size
-        for centroid in assigned[start : start + length]:
-            entries[size] = centroid
-            size += last[centroid] != p
-            last[centroid] = p
-        start, counts[p] = start + length, size - before
-    return entries[:size], counts
+    size = 0
+    for j in range(len(slots)):
+        slots[size] = slots[j]
+        estimates[size] = estimates[j]
+        size += (rough[j] >= floor) | (slots[j] >= len(votes))
+    return slots[:size], estimates[:size]

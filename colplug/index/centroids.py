@@ -1,24 +1,30 @@
 """The approximate index: each passage as its mean vector and the centroids of its tokens.
 
-What is clustered is each token's difference from its passage's mean. So a passage's MaxSim is
-about its MaxSim against those centroids, plus each query token's dot product with the mean.
+What is clustered is each token's *residual*, its difference from its passage's mean. So a passage's
+MaxSim is about its MaxSim against those centroids, plus the query's dot products with the mean.
 """
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from colplug.index import candidates
+from colplug.index.budget import SearchBudget
+from colplug.index.candidates import IndexedPassages, ScoringCentroids, find_candidates
 from colplug.index.kmeans import QuantizedRows, TwoLevelKMeans, train
-from colplug.index.postings import BLOCK, Postings
+from colplug.index.postings import CENTROID_BLOCK, InvertedLists
+from colplug.index.shortlist import Shortlist, signatures_of
 from colplug.quantization.codec import Codec, Packed, centre, even_parts
 from colplug.quantization.maxsim import Query
+from colplug.simd.jit import kernel
 from colplug.simd.tiles import round_up
 from colplug.snapshots.cache import Cache
+from colplug.snapshots.derived_files import match_saved
 from colplug.snapshots.loaded import READ_VECTORS
 from colplug.snapshots.slots import PerSlot, Slots
 from colplug.utils.arrays import (
     Array,
+    Bytes,
     Floats,
     GrowableArray,
     Ints,
@@ -30,67 +36,95 @@ from colplug.utils.arrays import (
 from colplug.utils.parallel import spread
 
 MAX_CENTROIDS = 65_000  # A centroid's number takes two bytes.
-_SAMPLE_VECTORS = 2_500_000
-_JOB_VECTORS = 50_000
-_SCAN_ENTRIES = 2_500_000  # Up to here, scanning every passage beats posting lists.
-_UNLISTED_ENTRIES = 200_000  # Of new passages, scanned until the lists take them in.
+_CENTROIDS_PER_ROOT = 12  # A large table gets this many times the square root of its vectors.
+_VECTORS_PER_CENTROID = 20  # A small one can afford one for so many vectors, up to the next limit.
+_SMALL_TABLE_CENTROIDS = 16_000
+_TRAINING_VECTORS = 2_500_000
+_JOB_VECTORS = 50_000  # What one thread reads and assigns at a time.
+_CACHED_VECTORS = 2_048  # Unpacked at a time, so that they stay in the CPU's cache.
+_ZERO_BYTE = 128  # Stands for 0 in a quantized row.
+_RMS_KEY = "reach"  # The name under which saved indexes hold each cluster's RMS length.
+
+UNLISTED_ENTRIES = 200_000  # New passages are scanned until they have this many entries.
+
+
+class Entries(NamedTuple):
+    """The index's entries for some passages."""
+
+    centroids: Array  # Each passage's distinct centroids, end to end.
+    counts: Ints  # (passages,): how many each has.
+    means: Bytes  # (passages, width): its mean less the table's, quantized.
+    mean_steps: Floats  # (passages,)
 
 
 class Centroids:
-    """What training gives. Any passage can then be described with it."""
+    """The result of k-means, by which any passage can then be described."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
-        names = "cells", "cell_offsets", "centroids", "centroid_steps", "reach", "origin"
+        names = "cells", "cell_offsets", "centroids", "centroid_steps", _RMS_KEY, "origin"
         self.arrays = {name: arrays[name] for name in names}
-        cells, offsets, rows, steps, reach, self.origin = self.arrays.values()
-        self.tree = TwoLevelKMeans(cells, QuantizedRows(rows, steps), offsets)
-        self.count = len(rows)
-        # A mean is shorter than its points, so each centroid is scored at their typical length.
-        lengths = np.sqrt(np.square(rows.astype(np.int16) - 128, dtype=np.float32).sum(1))
-        spare = round_up(self.count, BLOCK) - self.count
-        self.rows = np.pad(rows, ((0, spare), (0, 0)))
-        self.steps = np.pad(reach / np.maximum(lengths, 1), (0, spare))
-        self.longest = float(reach.max())
+        self.origin = arrays["origin"]  # The mean of the passages' means.
+        centroids = QuantizedRows(arrays["centroids"], arrays["centroid_steps"])
+        self._kmeans = TwoLevelKMeans(arrays["cells"], centroids, arrays["cell_offsets"])
+        self._count = len(centroids.rows)
+        self.scoring = _for_scoring(centroids.rows, arrays[_RMS_KEY])
 
     @staticmethod
     def train(slots: Slots, cache: Cache) -> "Centroids":
-        chosen = np.random.default_rng(0).permutation(np.flatnonzero(slots.scorable))
-        enough = np.searchsorted(np.cumsum(slots.lengths[chosen]), _SAMPLE_VECTORS) + 1
-        sample, codec = np.sort(chosen[:enough]), slots.table.codec
+        """Run k-means on the residuals of a random sample of passages."""
+        shuffled = np.random.default_rng(0).permutation(np.flatnonzero(slots.scorable))
+        enough = np.searchsorted(np.cumsum(slots.lengths[shuffled]), _TRAINING_VECTORS) + 1
+        sample = np.sort(shuffled[:enough])
+        codec = slots.table.codec
         offsets = offsets_of(slots.lengths[sample])
         rows = aligned_zeros((int(offsets[-1]), codec.width), np.uint8)
-        points = QuantizedRows(rows, np.empty(len(rows), np.float32))
+        steps = np.empty(len(rows), np.float32)
 
         def read(part: slice) -> Floats:
-            packed, span = (
-                cache.vectors(slots, sample[part]),
-                slice(*offsets[[part.start, part.stop]]),
-            )
-            (points.rows[span], points.steps[span]), means = _split(packed, codec)
+            residuals, means = _residuals(cache.vectors(slots, sample[part]), codec)
+            span = slice(offsets[part.start], offsets[part.stop])
+            rows[span], steps[span] = residuals
             return means
 
-        origin = np.concatenate(spread(read, even_parts(np.diff(offsets), _JOB_VECTORS))).mean(0)
-        tree, reach = train(points, _centroid_count(slots.vector_count))
-        arrays = {"cells": tree.cells, "cell_offsets": tree.offsets, "origin": origin}
-        rows, steps = tree.centroids
-        return Centroids(arrays | {"centroids": rows, "centroid_steps": steps, "reach": reach})
+        means = np.concatenate(spread(read, even_parts(slots.lengths[sample], _JOB_VECTORS)))
+        kmeans, cluster_rms = train(QuantizedRows(rows, steps), _centroid_count(slots.vector_count))
+        arrays = {
+            "cells": kmeans.cells,
+            "cell_offsets": kmeans.offsets,
+            "centroids": kmeans.centroids.rows,
+            "centroid_steps": kmeans.centroids.steps,
+            _RMS_KEY: cluster_rms,
+            "origin": means.mean(0),
+        }
+        return Centroids(arrays)
 
-    def describe(self, packed: Packed, codec: Codec) -> tuple[Array, ...]:
-        """Each passage's distinct centroids, how many those are, and its mean as a point."""
-        points, means = _split(packed, codec)
-        entries, counts = candidates.distinct(self.tree.assign(points), packed.lengths, self.count)
-        return entries, counts, *QuantizedRows.of(means - self.origin)
+    def describe(self, packed: Packed, codec: Codec) -> Entries:
+        residuals, means = _residuals(packed, codec)
+        centroids, counts = _distinct(self._kmeans.assign(residuals), packed.lengths, self._count)
+        return Entries(centroids, counts, *QuantizedRows.of(means - self.origin))
 
 
 def _centroid_count(vectors: int) -> int:
-    """A small table can afford more for its size, and they shorten its longest shortlists."""
-    return int(min(max(12 * vectors**0.5, min(vectors / 20, 16_000)), MAX_CENTROIDS))
+    for_large = _CENTROIDS_PER_ROOT * vectors**0.5
+    for_small = min(vectors / _VECTORS_PER_CENTROID, _SMALL_TABLE_CENTROIDS)
+    return int(min(max(for_large, for_small), MAX_CENTROIDS))
 
 
-def _split(packed: Packed, codec: Codec) -> tuple[QuantizedRows, Floats]:
+def _for_scoring(rows: Bytes, cluster_rms: Floats) -> ScoringCentroids:
+    """A centroid is shorter than its members, so it is scored at their typical length."""
+    lengths = np.sqrt(np.square(rows.astype(np.int16) - _ZERO_BYTE, dtype=np.float32).sum(1))
+    padding = round_up(len(rows), CENTROID_BLOCK) - len(rows)
+    return ScoringCentroids(
+        rows=np.pad(rows, ((0, padding), (0, 0))),
+        steps=np.pad(cluster_rms / np.maximum(lengths, 1), (0, padding)),
+        longest=float(cluster_rms.max()),
+    )
+
+
+def _residuals(packed: Packed, codec: Codec) -> tuple[QuantizedRows, Floats]:
     """Each token's difference from its passage's mean, and the means."""
     parts = []
-    for part in even_parts(packed.lengths, 2_048):  # These stay in the CPU's cache.
+    for part in even_parts(packed.lengths, _CACHED_VECTORS):
         vectors = codec.unpack(packed.pick(part))
         means = centre(vectors, offsets_of(packed.lengths[part]))
         parts.append((*QuantizedRows.of(vectors), means))
@@ -98,96 +132,124 @@ def _split(packed: Packed, codec: Codec) -> tuple[QuantizedRows, Floats]:
     return QuantizedRows(rows, steps), means
 
 
+@kernel
+def _distinct(assigned: Ints, lengths: Ints, centroid_count: int) -> tuple[Array, Ints]:
+    """Each passage's distinct centroids, end to end, and how many each has.
+
+    `assigned` has each token's centroid, and `lengths` each passage's number of tokens.
+    """
+    entries = np.empty(len(assigned) + 1, np.uint16)
+    counts = np.empty(len(lengths), np.int64)
+    last_passage = np.full(centroid_count, -1, np.int32)
+    start = 0
+    size = 0
+    for passage, length in enumerate(lengths):
+        size_before = size
+        for centroid in assigned[start : start + length]:
+            entries[size] = centroid
+            size += last_passage[centroid] != passage
+            last_passage[centroid] = passage
+        counts[passage] = size - size_before
+        start += length
+    return entries[:size], counts
+
+
 class Index(PerSlot):
+    """Every slot's entries. It grows with the table, under centroids that stay as they are."""
+
     def __init__(self, name: str, centroids: Centroids, cache: Cache) -> None:
         super().__init__()
-        self.name, self._centroids, self._cache = name, centroids, cache
+        self.name = name
+        self._centroids = centroids
+        self._cache = cache
+        no_means = np.zeros((0, len(centroids.origin)), np.uint8)
         self._entries = GrowableArray(np.zeros(0, np.uint16))
         self._offsets = GrowableArray(np.zeros(1, np.int64))
         # Room for one is asked for, so that the rows are copied to cache-line boundaries.
-        self._means = GrowableArray(np.zeros((0, len(centroids.origin)), np.uint8), 1)
-        self._steps = GrowableArray(np.zeros(0, np.float32))
-        self._postings = Postings.none(len(centroids.rows))
+        self._means = GrowableArray(no_means, 1)
+        self._mean_steps = GrowableArray(np.zeros(0, np.float32))
+        self._signatures = GrowableArray(signatures_of(no_means))
+        self.inverted_lists = InvertedLists.empty(len(centroids.scoring.rows))
 
-    def candidates(
-        self, query: Query, mask: Mask, count: int, size: int, effort: float
-    ) -> tuple[Ints, Floats]:
-        """About the `size` best of the `count` slots in `mask`, and a guess at each one's score."""
-        lists = self._entries.values, self._offsets.values
-        centroids, entries = self._centroids, int(lists[1][len(mask)])
-        scan = entries * count / len(mask) <= _SCAN_ENTRIES * effort
-        return candidates.candidates(
-            query,
-            (centroids.rows, centroids.steps, centroids.longest),
-            (*lists, self._means.values, self._steps.values),
-            None if scan else self._current_postings(),
-            mask,
-            size,
-            effort,
+    def shortlist(
+        self, query: Query, mask: Mask, matching: int, bonus: Floats, budget: SearchBudget
+    ) -> Shortlist:
+        """The candidates among the `matching` slots of `mask`."""
+        passages = IndexedPassages(
+            entries=self._entries.values,
+            offsets=self._offsets.values,
+            means=self._means.values,
+            mean_steps=self._mean_steps.values,
+            signatures=self._signatures.values,
         )
+        entries_to_scan = int(passages.offsets[len(mask)]) * matching / len(mask)
+        lists = self._current_lists() if entries_to_scan > budget.scan_entries else None
+        return find_candidates(query, self._centroids.scoring, passages, lists, mask, bonus, budget)
 
-    def _current_postings(self) -> Postings:
-        """Passages added since the lists were made are scanned, until there are too many."""
+    def _current_lists(self) -> InvertedLists:
+        """The inverted lists, made on first use and extended once too much is missing from them."""
         with self._lock:
-            offsets, covered = self._offsets.values, self._postings.covered
-            if not covered or offsets[-1] - offsets[covered] > _UNLISTED_ENTRIES:
-                self._postings = self._postings.extended(self._entries.values, offsets)
-            return self._postings
+            offsets = self._offsets.values
+            covered = self.inverted_lists.covered
+            if not covered or offsets[-1] - offsets[covered] > UNLISTED_ENTRIES:
+                self.inverted_lists = self.inverted_lists.extended(self._entries.values, offsets)
+            return self.inverted_lists
 
     def _stops(self, slots: Slots) -> Iterator[int]:
         first = self.size
         return (first + part.stop for part in even_parts(slots.lengths[first:], 4 * READ_VECTORS))
 
     def _extend(self, slots: Slots, which: Ints, live: Mask) -> None:
-        parts: list[tuple[Array, ...]] = [
-            (self._entries.values[:0], which[:0], self._means.values[:0], self._steps.values[:0])
-        ]
+        def describe(job: slice) -> Entries:
+            packed = self._cache.vectors(slots, which[job])
+            return self._centroids.describe(packed, slots.table.codec)
 
-        def describe(job: slice) -> tuple[Array, ...]:
-            return self._centroids.describe(
-                self._cache.vectors(slots, which[job]), slots.table.codec
-            )
+        nothing = Entries(
+            self._entries.values[:0], which[:0], self._means.values[:0], self._mean_steps.values[:0]
+        )
+        jobs = even_parts(slots.lengths[which], _JOB_VECTORS) if len(which) else []
+        parts = [nothing, *spread(describe, jobs)]
+        self._append(Entries(*map(np.concatenate, zip(*parts, strict=True))), live)
 
-        if len(which):
-            parts += spread(describe, even_parts(slots.lengths[which], _JOB_VECTORS))
-        entries, counts, means, steps = map(np.concatenate, zip(*parts, strict=True))
-        self._append(entries, counts, means, steps, live)
-
-    def _append(self, entries: Array, counts: Ints, means: Array, steps: Array, live: Mask) -> None:
-        self._entries.extend(entries)
-        self._means.extend(scatter(means, live))
-        self._steps.extend(scatter(steps, live))
-        self._offsets.extend(self._offsets.values[-1] + np.cumsum(scatter(counts, live)))
+    def _append(self, new: Entries, live: Mask) -> None:
+        """Add a slot for each of `live`. The true ones get the `new` entries."""
+        self._entries.extend(new.centroids)
+        self._means.extend(scatter(new.means, live))
+        self._mean_steps.extend(scatter(new.mean_steps, live))
+        self._signatures.extend(scatter(signatures_of(new.means), live))
+        self._offsets.extend(self._offsets.values[-1] + np.cumsum(scatter(new.counts, live)))
 
     def to_arrays(self, slots: Slots) -> dict[str, Array]:
         """What is saved. Rows go by their stamps, as slots differ from process to process."""
         self.catch_up(slots)
-        offsets, live = self._offsets.values[: slots.size + 1], slots.live
+        live = slots.live
+        offsets = self._offsets.values[: slots.size + 1]
         counts = np.diff(offsets)
         return self._centroids.arrays | {
             "stamps": slots.stamps[live],
             "counts": counts[live].astype(np.int32),
-            "entries": _runs(self._entries.values[: offsets[-1]], counts, live),
+            "entries": _kept_runs(self._entries.values[: offsets[-1]], counts, live),
             "means": self._means.values[: slots.size][live],
-            "steps": self._steps.values[: slots.size][live],
+            "steps": self._mean_steps.values[: slots.size][live],
         }
 
     @staticmethod
     def from_arrays(name: str, arrays: Mapping[str, Array], slots: Slots, cache: Cache) -> "Index":
-        """The index, up to the first live slot that the arrays do not have."""
+        """The saved index, up to the first live slot that the arrays do not have."""
         index = Index(name, Centroids(arrays), cache)
-        saved = np.isin(slots.stamps, arrays["stamps"], assume_unique=True)
-        size = int(np.append(saved < slots.live, True).argmax())
-        saved = saved[:size]
-        used = np.isin(arrays["stamps"], slots.stamps[:size], assume_unique=True)
+        saved = match_saved(arrays["stamps"], slots)
         counts = arrays["counts"].astype(np.int64)
-        entries = _runs(arrays["entries"], counts, used)
-        index._append(entries, counts[used], arrays["means"][used], arrays["steps"][used], saved)
-        index._known.extend(saved)
-        index._version = slots.table.version
+        entries = Entries(
+            centroids=_kept_runs(arrays["entries"], counts, saved.rows),
+            counts=counts[saved.rows],
+            means=arrays["means"][saved.rows],
+            mean_steps=arrays["steps"][saved.rows],
+        )
+        index._append(entries, saved.slots)
+        index._restored(slots, saved.slots)
         return index
 
 
-def _runs(values: Array, counts: Ints, kept: Mask) -> Array:
+def _kept_runs(values: Array, counts: Ints, kept: Mask) -> Array:
     """Of runs of `counts` values, those that are `kept`."""
     return values if kept.all() else values[np.repeat(kept, counts)]

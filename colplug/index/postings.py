@@ -1,152 +1,204 @@
-"""Posting lists: for each centroid, the slots that have it. They narrow down a large table.
+"""Inverted lists: for each centroid, the slots that have it. They narrow down a large table.
 
-Each query token votes for the passages on the lists of its best centroids. The lists are kept in
-shards of slots, so that a slot takes two bytes, a shard's votes stay in the CPU's cache, and new
-passages change only the last shard.
+Each query token *probes* its best centroids, and votes for the passages on their lists. The lists
+are kept in shards of slots, so that a slot takes two bytes, a shard's votes stay in the CPU's
+cache, and new passages change only the last shard.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from colplug.index.estimates import TABLE_TOKENS
 from colplug.simd.jit import helper, kernel
 from colplug.simd.vector import at, load, maximum, prefetch, splat, store
 from colplug.utils.arrays import Array, Bytes, Ints, Mask
 from colplug.utils.parallel import in_parts, spread
 
-BLOCK = 32  # Centroids come in blocks of this many, as query tokens do.
-SHARD = 1 << 16
+CENTROID_BLOCK = 32  # Probes are looked for only in the blocks of centroids with the best peaks.
+SHARD_SLOTS = 1 << 16
+MAX_VOTES = 65_535
+_LEVELS = 256  # The values of a byte in the similarity table.
+_SPARE_BLOCKS = 8  # Looked at beyond those that lists of the mean length would need.
+
+# A probe packs, from the top: a centroid, a byte for the worth of its vote, and a byte that names
+# the query token. A slot's tally has the same two lowest fields: its votes, and the last voter.
+_CENTROID_SHIFT = 16
+_WORTH_SHIFT = 8
+_WORTH_MASK = 0xFF00
+_VOTER_MASK = 0xFF
+
+# How many probes ahead memory is asked for.
+_STARTS_AHEAD = 8
+_SLOTS_AHEAD = 3
+_SLOTS_PER_LINE = 32
 
 
 class _Shard(NamedTuple):
-    starts: Array  # Where each centroid's list starts, and then where the last one ends.
+    starts: Array  # (centroids + 1,): where each centroid's list starts.
     slots: Array  # Counted from the shard's first.
 
 
-class Postings(NamedTuple):
+class InvertedLists(NamedTuple):
+    """The lists of the first `covered` slots. It never changes, so searches need no lock."""
+
     shards: list[_Shard]
-    sizes: Ints  # Of each centroid's list, over all shards.
+    sizes: Ints  # (centroids,): the length of each list, over all shards.
     covered: int
 
     @staticmethod
-    def none(centroids: int) -> "Postings":
-        return Postings([], np.zeros(centroids, np.int64), 0)
+    def empty(centroids: int) -> "InvertedLists":
+        return InvertedLists([], np.zeros(centroids, np.int64), 0)
 
-    def extended(self, entries: Array, offsets: Ints) -> "Postings":
-        """For all slots. Slot i has the centroids in `entries[offsets[i] : offsets[i + 1]]`."""
+    def extended(self, entries: Array, offsets: Ints) -> "InvertedLists":
+        """The lists of all slots. Slot i's centroids are `entries[offsets[i] : offsets[i + 1]]`."""
 
         def invert(first: int) -> _Shard:
-            return _Shard(*_invert(entries, offsets[first : first + SHARD + 1], len(self.sizes)))
+            shard_offsets = offsets[first : first + SHARD_SLOTS + 1]
+            return _Shard(*_invert(entries, shard_offsets, len(self.sizes)))
 
-        full, covered = self.shards[: self.covered // SHARD], len(offsets) - 1
-        shards = full + spread(invert, range(len(full) * SHARD, covered, SHARD))
+        covered = len(offsets) - 1
+        full = self.shards[: self.covered // SHARD_SLOTS]
+        shards = full + spread(invert, range(len(full) * SHARD_SLOTS, covered, SHARD_SLOTS))
         sizes = np.zeros_like(self.sizes)
         for shard in shards:
             sizes += np.diff(shard.starts)
-        return Postings(shards, sizes, covered)
+        return InvertedLists(shards, sizes, covered)
 
-    def votes(self, ballots: Ints, mask: Mask, parts: int) -> Array:
-        """What each slot that is covered gets from the `ballots`: 0 if it is not in `mask`."""
+    def votes(self, probes: Ints, mask: Mask, cores: int) -> Array:
+        """What each covered slot gets from the `probes`: 0 if it is not in `mask`."""
         votes = np.empty(min(self.covered, len(mask)), np.uint16)
-        waiting = iter(range(0, len(votes), SHARD))
+        waiting = iter(range(0, len(votes), SHARD_SLOTS))  # Each core takes the next shard.
 
         def count(_: int) -> None:
-            tally = np.zeros(SHARD, np.uint32)
+            tally = np.zeros(SHARD_SLOTS, np.uint32)
             for first in waiting:
-                shard, own = self.shards[first // SHARD], slice(first, first + SHARD)
-                _vote(ballots, *shard, mask[own], tally, votes[own])
+                shard = self.shards[first // SHARD_SLOTS]
+                span = slice(first, first + SHARD_SLOTS)
+                _vote(probes, shard.starts, shard.slots, mask[span], tally, votes[span])
 
-        in_parts(count, parts)
+        in_parts(count, cores)
         return votes
 
 
 @kernel
 def _invert(entries: Array, offsets: Ints, centroids: int) -> tuple[Array, Array]:
-    ends, slots = np.zeros(centroids + 2, np.uint32), np.empty(offsets[-1] - offsets[0], np.uint16)
+    """The `starts` and `slots` of one shard, by a counting sort of its entries."""
+    # Counts go two places up, so that filling the lists leaves each start in its own place.
+    starts = np.zeros(centroids + 2, np.uint32)
     for centroid in entries[offsets[0] : offsets[-1]]:
-        ends[centroid + 2] += 1
+        starts[centroid + 2] += 1
     for centroid in range(centroids):
-        ends[centroid + 2] += ends[centroid + 1]
+        starts[centroid + 2] += starts[centroid + 1]
+    slots = np.empty(offsets[-1] - offsets[0], np.uint16)
     for slot in range(len(offsets) - 1):
         for centroid in entries[offsets[slot] : offsets[slot + 1]]:
-            slots[ends[centroid + 1]] = slot
-            ends[centroid + 1] += 1
-    return ends[:-1], slots
+            slots[starts[centroid + 1]] = slot
+            starts[centroid + 1] += 1
+    return starts[:-1], slots
 
 
 @kernel
-def ballots_of(table: Bytes, first: int, stop: int, sizes: Ints, budget: int) -> Ints:
-    """For each query token, its best centroids, best first, whose lists hold about `budget` slots.
+def choose_probes(table: Bytes, first: int, stop: int, sizes: Ints, postings: int) -> Ints:
+    """For each query token, its best centroids, best first, whose lists hold about `postings`.
 
-    `table` has the scores of the tokens from `first` to `stop`. A ballot packs, from the top: a
-    centroid, a byte for how far it beats the token's last one, and a byte that names the token.
+    `table`, of shape (centroids, 32), holds the similarities of the tokens from `first` to `stop`.
+    A probe's vote is worth as much as its centroid beats the token's last one.
     """
-    peaks = np.empty((len(table) // BLOCK, 32), np.uint8)
-    for block in range(len(peaks)):
-        peak = splat(np.uint8(0), 32)
-        for i in range(block * BLOCK, (block + 1) * BLOCK):
-            peak = maximum(peak, load(table, 32 * i, 32))
-        store(peaks, 32 * block, peak)
-    counts, found = np.empty(256, np.int64), np.empty(len(table), np.int64)
-    blocks_read, ballots = 8 + budget * len(table) // sizes.sum(), found[:0]
+    peaks = _block_peaks(table)
+    blocks_wanted = _SPARE_BLOCKS + postings * len(table) // sizes.sum()
+    histogram = np.empty(_LEVELS, np.int64)
+    found = np.empty(len(table), np.int64)
+    probes = found[:0]
     for lane in range(stop - first):
-        counts[:] = 0
+        histogram[:] = 0
         for block in range(len(peaks)):
-            counts[peaks[block, lane]] += 1
-        floor, size = threshold(counts, blocks_read), 0
-        counts[:] = 0
+            histogram[peaks[block, lane]] += 1
+        floor = threshold(histogram, blocks_wanted)
+
+        size = 0
         for block in range(len(peaks)):
-            for c in range(block * BLOCK, (block + 1) * BLOCK if peaks[block, lane] > floor else 0):
-                found[size] = c
-                size += table[c, lane] > floor
-        for c in found[:size]:
-            counts[table[c, lane]] += sizes[c]
-        floor = max(floor, min(threshold(counts, budget), threshold(counts, 1) - 1))
-        ballots = _with(ballots, found[:size], table[:, lane], floor, 1 + (first + lane) % 255)
-    return ballots
+            if peaks[block, lane] > floor:
+                for centroid in range(block * CENTROID_BLOCK, (block + 1) * CENTROID_BLOCK):
+                    found[size] = centroid
+                    size += table[centroid, lane] > floor
+
+        histogram[:] = 0
+        for centroid in found[:size]:
+            histogram[table[centroid, lane]] += sizes[centroid]
+        below_the_best = threshold(histogram, 1) - 1  # The best list is read, however long.
+        floor = max(floor, min(threshold(histogram, postings), below_the_best))
+        voter = 1 + (first + lane) % _VOTER_MASK
+        probes = _with_probes(probes, found[:size], table[:, lane], floor, voter)
+    return probes
 
 
 @helper
-def _with(ballots: Ints, found: Ints, levels: Bytes, floor: int, tag: int) -> Ints:
-    """Adds those that are above the floor, by an insertion sort, as they are few."""
-    more, size = np.empty(len(ballots) + len(found), np.int64), len(ballots)
+def _block_peaks(table: Bytes) -> Bytes:
+    """Each query token's best similarity in each block of centroids: (blocks, 32)."""
+    peaks = np.empty((len(table) // CENTROID_BLOCK, TABLE_TOKENS), np.uint8)
+    for block in range(len(peaks)):
+        peak = splat(np.uint8(0), TABLE_TOKENS)
+        for centroid in range(block * CENTROID_BLOCK, (block + 1) * CENTROID_BLOCK):
+            peak = maximum(peak, load(table, TABLE_TOKENS * centroid, TABLE_TOKENS))
+        store(peaks, TABLE_TOKENS * block, peak)
+    return peaks
+
+
+@helper
+def _with_probes(probes: Ints, centroids: Ints, levels: Bytes, floor: int, voter: int) -> Ints:
+    """`probes`, and then one for each centroid above the floor, put in order by insertion."""
+    more = np.empty(len(probes) + len(centroids), np.int64)
+    size = len(probes)
     for i in range(size):
-        more[i] = ballots[i]
-    for c in found:
-        if levels[c] > floor:
-            place, size = size, size + 1
-            while place > len(ballots) and levels[more[place - 1] >> 16] < levels[c]:
-                more[place], place = more[place - 1], place - 1
-            more[place] = c << 16 | (np.int64(levels[c]) - floor) << 8 | tag
+        more[i] = probes[i]
+    for centroid in centroids:
+        level = np.int64(levels[centroid])
+        if level > floor:
+            position = size
+            while position > len(probes) and levels[more[position - 1] >> _CENTROID_SHIFT] < level:
+                more[position] = more[position - 1]
+                position -= 1
+            more[position] = centroid << _CENTROID_SHIFT | (level - floor) << _WORTH_SHIFT | voter
+            size += 1
     return more[:size]
 
 
 @kernel
 def _vote(
-    ballots: Ints, starts: Array, slots: Array, mask: Mask, tally: Array, votes: Array
+    probes: Ints, starts: Array, slots: Array, mask: Mask, tally: Array, votes: Array
 ) -> None:
-    """A tally's low byte names the token that last added to it, so that a token adds only once."""
-    sums, last = at(tally, 0), len(ballots) - 1
-    for j, ballot in enumerate(ballots):
-        prefetch(starts, ballots[min(j + 8, last)] >> 16)
-        ahead = ballots[min(j + 3, last)] >> 16
-        for i in range(np.int64(starts[ahead]), np.int64(starts[ahead + 1]) + 31, 32):
+    """Fill `votes` for one shard. `tally`, of shape (SHARD_SLOTS,), is zero before and after.
+
+    A token votes for a slot only once, and its best probe comes first, so the votes add up maxima.
+    """
+    tallies = at(tally, 0)
+    last = len(probes) - 1
+    for j, probe in enumerate(probes):
+        prefetch(starts, probes[min(j + _STARTS_AHEAD, last)] >> _CENTROID_SHIFT)
+        ahead = probes[min(j + _SLOTS_AHEAD, last)] >> _CENTROID_SHIFT
+        ahead_stop = np.int64(starts[ahead + 1]) + _SLOTS_PER_LINE - 1
+        for i in range(np.int64(starts[ahead]), ahead_stop, _SLOTS_PER_LINE):
             prefetch(slots, i)
-        c, worth, tag = ballot >> 16, ballot & 0xFF00, ballot & 255
-        own = at(slots, starts[c])
-        for i in range(np.int64(starts[c + 1]) - np.int64(starts[c])):
-            vote = np.int64(sums[own[i]])
-            sums[own[i]] = (vote & -256) + worth * ((vote & 255) != tag) + tag
+
+        centroid = probe >> _CENTROID_SHIFT
+        worth = probe & _WORTH_MASK
+        voter = probe & _VOTER_MASK
+        listed = at(slots, starts[centroid])
+        for i in range(np.int64(starts[centroid + 1]) - np.int64(starts[centroid])):
+            before = np.int64(tallies[listed[i]])
+            is_new_voter = (before & _VOTER_MASK) != voter
+            tallies[listed[i]] = (before & ~_VOTER_MASK) + worth * is_new_voter + voter
     for slot in range(len(votes)):
-        votes[slot] = min(tally[slot] >> 8, 65_535) * mask[slot]
+        votes[slot] = min(tally[slot] >> _WORTH_SHIFT, MAX_VOTES) * mask[slot]
     tally[:] = 0
 
 
 @helper
-def threshold(counts: Ints, wanted: int) -> int:
+def threshold(histogram: Ints, wanted: int) -> int:
     """The highest bin such that it and those above hold `wanted`; 0 if there are too few."""
-    for level in range(len(counts) - 1, 0, -1):
-        wanted -= counts[level]
+    for level in range(len(histogram) - 1, 0, -1):
+        wanted -= histogram[level]
         if wanted <= 0:
             return level
     return 0

@@ -1,20 +1,28 @@
 """The indexes that searches use. They are derived from the table, and writers keep them current."""
 
 from colplug.index.lifecycle import Indexer, index_files
+from colplug.lexical.lifecycle import Bm25Indexer
 from colplug.snapshots.snapshot import Snapshot
 from colplug.storage.backends.base import Backend
 
 
 class Indexes:
-    """One table's derived indexes."""
+    """One table's two indexes: of token centroids for MaxSim, and of words for BM25."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self.centroids = Indexer(backend)
+        self.words = Bm25Indexer(backend)
 
     def after_write(self, snapshot: Snapshot, *, thorough: bool = False) -> None:
         """Update and save those that are due; with `thorough`, any that is at all behind."""
+        self.words.after_write(snapshot, thorough=thorough)
         self.centroids.after_write(snapshot, thorough=thorough)
 
+    def warm(self, snapshot: Snapshot) -> None:
+        """Load or build both now, so that no search has to."""
+        self.words.index(snapshot)
+        self.centroids.warm(snapshot)
+
     def saved_bytes(self) -> int:
-        return sum(index_files(self._backend).values())
+        return sum(index_files(self._backend).values()) + self.words.saved_bytes()

@@ -14,8 +14,12 @@ _AtLeastOne = Annotated[int, Field(ge=1)]
 class SearchOptions(TypedDict, total=False):
     """The keyword arguments of every search method."""
 
-    mode: Annotated[Mode, Field(default="maxsim")]
-    """"maxsim", "text" for BM25, or "hybrid" for both."""
+    mode: Annotated[Mode | None, Field(default=None)]
+    """Rank by "maxsim", by BM25 ("text"), or by both ("hybrid"). Text defaults to both."""
+    min_score: Annotated[float | None, Field(default=None, allow_inf_nan=False)]
+    """Leave out hits that score less. `RELEVANT_SCORE` is a value to start from."""
+    per_source: Annotated[int | None, Field(default=None, ge=1)]
+    """Return at most this many hits from one document."""
     exact: Annotated[bool, Field(default=False)]
     """Score every passage, not a shortlist."""
     effort: Annotated[float, Field(default=1.0, ge=0.01, le=1_000)]

@@ -1,48 +1,50 @@
-"""From queries to hits: checking and encoding them, ranking, and fetching the rows."""
+"""A search, from queries to hits. Each stage has a file of its own beside this one.
+
+1. Encode (`queries`): check each query, and turn its text into token vectors.
+2. Fuse (`fusion`): settle how a passage is scored, by MaxSim, by BM25 or by both.
+3. Retrieve (`retrieval`): shortlist candidates with the index, and rescore the best of them.
+4. Select (`selection`): apply `min_score`, `per_source` and MMR, retrieving more if need be.
+5. Fetch: read the chosen rows, and find their highlights.
+"""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
 
-from colplug import limits
+from colplug.encoding.protocol import TokenEncoder
 from colplug.encoding.resolver import SettingsResolver
-from colplug.explain.explanation import Explanation, explain
-from colplug.filters import FilterLike, all_of, parse_filter
-from colplug.filters.tree import Filter
+from colplug.explain.explanation import Explanation
+from colplug.filters import Filter, FilterLike, parse_filter
 from colplug.passages import Hit, Mode
+from colplug.search import fusion
+from colplug.search.explaining import explain_slots
+from colplug.search.fusion import Scorer
 from colplug.search.indexes import Indexes
-from colplug.search.mmr import diversify
 from colplug.search.options import Mmr, SearchOptions, checked_k, checked_options
-from colplug.search.ranking import FUSION_DEPTH, Ranking, Search
+from colplug.search.queries import Question, question_of
+from colplug.search.ranking import Ranking
+from colplug.search.retrieval import Retriever
+from colplug.search.selection import select
 from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
-from colplug.utils.arrays import Ints
-from colplug.utils.parallel import in_background, spread
+from colplug.utils.arrays import Ints, Mask
+from colplug.utils.parallel import spread
 
-_QUERIES = 256  # Encoded and searched at a time.
-_BLANK = np.zeros((0, 0), np.float32)
-
-
-class Request(BaseModel):
-    model_config = ConfigDict(frozen=True, title="search")
-
-    k: Annotated[int, Field(ge=1)]
-    mode: Mode
-    exact: bool
-    effort: Annotated[float, Field(ge=0.01, le=1_000)]
-    highlights: bool
-    fetch_k: Annotated[int, Field(ge=1)] = 1
-    lambda_mult: Annotated[float, Field(ge=0, le=1)] = 1
+_BATCH_QUERIES = 256  # Encoded and searched at a time.
 
 
 class Searcher:
+    """Runs a collection's searches, each on the table's newest version."""
+
     def __init__(
         self, tracker: SnapshotTracker, indexes: Indexes, resolver: SettingsResolver
     ) -> None:
-        self._tracker, self._indexer, self._resolver = tracker, indexes.centroids, resolver
+        self._tracker = tracker
+        self._indexes = indexes
+        self._resolver = resolver
 
     def search(
         self,
@@ -53,88 +55,117 @@ class Searcher:
         options: SearchOptions,
         mmr: Mmr | None = None,
     ) -> list[list[Hit]]:
-        request = Request(k=checked_k(k), **checked_options(options), **dict(mmr or {}))
-        tree = all_of(scope, parse_filter(filter))
+        """Each query's hits. `scope` bounds BM25's statistics too, and `filter` only the hits."""
+        k = checked_k(k)
+        options = checked_options(options)
+        tree = parse_filter(filter)
+
+        def search_batch(numbers: range, snapshot: Snapshot) -> list[list[Hit]]:
+            dimension = snapshot.table.settings.dimension
+            questions = [
+                question_of(queries[i], _name(i, len(queries)), options, dimension) for i in numbers
+            ]
+            in_scope = snapshot.mask(scope)
+            matching = snapshot.mask(tree, in_scope)
+            if not snapshot.count or (matching is not snapshot.live and not matching.any()):
+                return [[] for _ in questions]
+            search = self._start(snapshot, in_scope, questions, options)
+            return spread(lambda each: search.run(each, matching, k, mmr), search.encode(questions))
+
         found: list[list[Hit]] = []
-        for first in range(0, len(queries), _QUERIES):
-            some = {i: queries[i] for i in range(first, min(first + _QUERIES, len(queries)))}
-            found += self._tracker.read(functools.partial(self._search, some, tree, request))
+        for first in range(0, len(queries), _BATCH_QUERIES):
+            numbers = range(first, min(first + _BATCH_QUERIES, len(queries)))
+            found += self._tracker.read(functools.partial(search_batch, numbers))
         return found
 
-    def explain(self, query: str, key: str, scope: Filter | None) -> Explanation:
-        limits.check_text(query, "The query", limits.QUERY_CHARACTERS)
+    def explain(
+        self, query: str, passage_id: str, scope: Filter | None, mode: Mode | None = None
+    ) -> Explanation:
+        """How a search in this mode scores one passage."""
+        if not isinstance(query, str):
+            raise TypeError(f"The query must be a string, not {type(query).__name__}.")
+        options = checked_options({"mode": mode})
+        question = question_of(query, "the query", options, dimension=None)
 
-        def work(snapshot: Snapshot) -> Explanation:
-            if key not in (found := snapshot.find("id", [key], scope)):
-                raise KeyError(f"There is no passage with the id {key!r}.")
-            return self._explain(snapshot, query, np.array([found[key]]))[0]
+        def explain_in(snapshot: Snapshot) -> Explanation:
+            slots = snapshot.find("id", [passage_id], scope)
+            if not slots:
+                raise KeyError(f"There is no passage with the id {passage_id!r}.")
+            search = self._start(snapshot, snapshot.mask(scope), [question], options)
+            [encoded] = search.encode([question])
+            return search.explain(encoded, search.fuse(encoded), np.array([slots[passage_id]]))[0]
 
-        return self._tracker.read(work)
+        return self._tracker.read(explain_in)
 
-    def _search(
-        self, queries: dict[int, Any], tree: Filter | None, request: Request, snapshot: Snapshot
-    ) -> list[list[Hit]]:
-        settings, texts, vectors = snapshot.table.settings, {}, {}
-        for i, query in queries.items():
-            what = f"query {i}" if i or len(queries) > 1 else "the query"
-            if isinstance(query, str) or query is None:
-                texts[i] = limits.check_text(query, what.capitalize(), limits.QUERY_CHARACTERS)
-            elif isinstance(query, list | tuple) and query and isinstance(query[0], str):
-                raise TypeError("A query is one string. For several, call search_many.")
-            elif not (isinstance(query, list | tuple) or hasattr(query, "__array__")):
-                raise TypeError(
-                    f"A query is a string or its token vectors, not a {type(query).__name__}."
-                )
-            elif request.mode != "maxsim" or request.highlights:
-                raise ValueError(
-                    "Hybrid search, text search and highlights need the query as text."
-                )
-            else:
-                what = f"The vectors of {what}"
-                vectors[i] = limits.check_vectors(
-                    query, what, limits.QUERY_VECTORS, settings.dimension
-                )
-        search = Search(snapshot, self._indexer, snapshot.mask(tree), request.exact, request.effort)
-        if not snapshot.count or (tree is not None and not search.mask.any()):
-            return [[] for _ in queries]
-        spoken = {i: text for i, text in texts.items() if text.strip()}
-        diverse = request.lambda_mult < 1
-        k = min(max(request.k, request.fetch_k) if diverse else request.k, snapshot.count)
+    def _start(
+        self, snapshot: Snapshot, in_scope: Mask, questions: list[Question], options: SearchOptions
+    ) -> "_Search":
+        """The model is loaded only if some question needs it."""
+        needs_model = any(question.needs_encoding for question in questions)
+        encoder = self._resolver.encoder(snapshot.table.settings) if needs_model else None
+        return _Search(snapshot, self._indexes, encoder, in_scope, options)
 
-        def hits(i: int) -> list[Hit]:
-            if i in by_text:
-                ranking = search.by_both(by_text[i], vectors[i], k)
-            elif i in spoken and request.mode == "text":
-                ranking = search.by_text(spoken[i], k)
-            else:
-                ranking = search.by_maxsim(vectors.get(i, _BLANK), k)
-            if diverse:
-                ranking = diversify(snapshot, ranking, request.k, request.lambda_mult)
-            return self._hits(snapshot, ranking, spoken.get(i) if request.highlights else None)
 
-        by_text = _text_searches(search, spoken, k) if request.mode == "hybrid" else {}
-        if spoken and request.mode != "text":
-            encoded = self._resolver.encoder(settings).encode_queries(spoken.values())
-            vectors.update(zip(spoken, encoded, strict=True))
-        return spread(hits, list(queries))
+@dataclass(frozen=True)
+class _Search:
+    """The stages, over one snapshot. The queries of one call share it."""
 
-    def _hits(self, snapshot: Snapshot, ranking: Ranking, highlight: str | None) -> list[Hit]:
-        rows = snapshot.rows(ranking.slots)
+    snapshot: Snapshot
+    indexes: Indexes
+    encoder: TokenEncoder | None
+    in_scope: Mask
+    options: SearchOptions
+
+    def encode(self, questions: list[Question]) -> list[Question]:
+        """The questions, with vectors for those that the model is to read."""
+        if self.encoder is None:
+            return questions
+        texts = [question.text or "" for question in questions if question.needs_encoding]
+        vectors = iter(self.encoder.encode_queries(texts))
+        return [q._replace(vectors=next(vectors)) if q.needs_encoding else q for q in questions]
+
+    def run(self, question: Question, matching: Mask, k: int, mmr: Mmr | None) -> list[Hit]:
+        """The hits for one encoded question, among the `matching` slots."""
+        options = self.options
+        scorer = self.fuse(question)
+        retriever = Retriever(
+            self.snapshot, self.indexes, scorer, options["exact"], options["effort"]
+        )
+        ranking = select(retriever.retrieve, self.snapshot, matching, k, options, mmr)
+        return self.fetch(question, scorer, ranking)
+
+    def fuse(self, question: Question) -> Scorer:
+        """How passages are scored for this question. BM25 scores all of them here and now."""
+        mode, text, vectors = question
+        table = self.snapshot.table
+        if question.is_blank:
+            return fusion.LISTING
+        if mode == "maxsim":
+            assert vectors is not None
+            return fusion.by_maxsim(vectors, table)
+        assert text is not None
+        bm25 = self.indexes.words.index(self.snapshot).scores(self.snapshot, text, self.in_scope)
+        if mode == "text":
+            return fusion.by_bm25(bm25)
+        assert vectors is not None and self.encoder is not None
+        return fusion.by_both(text, vectors, bm25, self.encoder, table)
+
+    def fetch(self, question: Question, scorer: Scorer, ranking: Ranking) -> list[Hit]:
+        rows = self.snapshot.rows(ranking.slots)
         hits = [row.hit(score) for row, score in zip(rows, ranking.scores.tolist(), strict=True)]
-        if not (highlight and hits):
+        if not (hits and self.options["highlights"]):
             return hits
-        pairs = zip(hits, self._explain(snapshot, highlight, ranking.slots), strict=True)
+        pairs = zip(hits, self.explain(question, scorer, ranking.slots), strict=True)
         return [hit.model_copy(update={"highlights": why.highlights}) for hit, why in pairs]
 
-    def _explain(self, snapshot: Snapshot, query: str, slots: Ints) -> list[Explanation]:
-        table, packed = snapshot.table, snapshot.vectors(slots, remember=True)
-        encoder, pooled = self._resolver.encoder(table.settings), table.settings.pool_factor > 1
-        return explain(query, snapshot.rows(slots), packed, table.codec, encoder, pooled=pooled)
+    def explain(self, question: Question, scorer: Scorer, slots: Ints) -> list[Explanation]:
+        words = []
+        if scorer.bm25_share and question.text:
+            index = self.indexes.words.index(self.snapshot)
+            words = index.word_scores(self.snapshot, question.text, self.in_scope, slots)
+        return explain_slots(self.snapshot, slots, question, scorer, words, self.encoder)
 
 
-def _text_searches(
-    search: Search, texts: dict[int, str], k: int
-) -> dict[int, Callable[[], Ranking]]:
-    """A lone query's BM25 runs while it is encoded and scored. A batch fills the cores anyway."""
-    start = in_background if len(texts) == 1 else functools.partial
-    return {i: start(search.by_text, text, max(k, FUSION_DEPTH)) for i, text in texts.items()}
+def _name(number: int, count: int) -> str:
+    """What an error calls a query."""
+    return f"query {number}" if count > 1 else "the query"

@@ -1,0 +1,60 @@
+"""BM25's side of an explanation: what each word of the query adds, and where it stands."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from colplug.explain.excerpts import Span, Tokens
+from colplug.explain.matches import Match
+from colplug.lexical.bm25 import WordScore, matching_spans
+
+
+def with_bm25(
+    matches: Sequence[Match],
+    query: str,
+    words: Sequence[WordScore],
+    parts: Sequence[float],
+    text: str,
+) -> list[Match]:
+    """The model's `matches`, with each word's part of BM25 added to its first token.
+
+    A word for which the model has no token gets a match of its own.
+    """
+    merged = list(matches)
+    ends = [match.query_end for match in matches]
+    unread = []
+    for word, part in zip(words, parts, strict=True):
+        first = int(np.searchsorted(ends, word.start, "right"))
+        if first < len(matches) and matches[first].query_start < word.end:
+            match = merged[first]
+            sums = {"bm25": match.bm25 + part, "contribution": match.contribution + part}
+            merged[first] = match.model_copy(update=sums)
+        else:
+            unread.append((word, part))
+    if unread:
+        spans = matching_spans([word for word, _ in unread], text)
+        merged += [_match(query, *pair, text, own) for pair, own in zip(unread, spans, strict=True)]
+    return sorted(merged, key=lambda match: match.query_start)
+
+
+def tokens_of(matches: Sequence[Match]) -> Tokens:
+    """What places an excerpt where there are no vectors: an axis for each word that was found."""
+    found = [match for match in matches if match.end]
+    positions = np.array([match.start for match in found], np.int64)
+    return Tokens.of_words(positions, np.array([match.bm25 for match in found], np.float32))
+
+
+def _match(query: str, word: WordScore, part: float, text: str, spans: list[Span]) -> Match:
+    start, end = max(spans, key=lambda span: span[1] - span[0], default=(0, 0))
+    return Match(
+        query_token=query[word.start : word.end],
+        query_start=word.start,
+        query_end=word.end,
+        start=start,
+        end=end,
+        matched=text[start:end],
+        similarity=float(part > 0),
+        contribution=part,
+        bm25=part,
+        found=part > 0,
+    )

@@ -1,0 +1,122 @@
+"""The fuse stage: one score from MaxSim and BM25, on a scale that no other passage affects.
+
+Raw MaxSim has a different range for each model. So each query token is measured from its
+*background similarity* `b`, its mean best match in some fixed, unrelated paragraphs. With `w` for
+the token's weight and `best` for its best match in a passage:
+
+    relevance = sum(w (1 - b) (best - b)) / sum(w (1 - b)²)
+
+That is 0 for unrelated text and 1 if every token is matched perfectly, and it is still a weighted
+MaxSim, less a constant. BM25 runs from 0 to 1 too. Their mix is thus a MaxSim with reweighted query
+vectors, plus a known *bonus* for each passage, so one pass over the index can rank by it.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from colplug.encoding.protocol import TokenEncoder
+from colplug.index.candidates import NO_BONUS
+from colplug.quantization import maxsim
+from colplug.scoring import NO_MATCH
+from colplug.search.background import background_similarity
+from colplug.storage.table import Table
+from colplug.utils.arrays import Floats, Ints, TokenVectors
+
+BM25_SHARE = 1 / 3  # Of the hybrid score, for a query that the model can read.
+_LEAST_HEADROOM = 1e-3  # Between a token's background similarity and a perfect match.
+
+# How far rounding can lift the MaxSim of unit vectors above 1, by the kind of storage.
+_FLOAT_ROUNDING = 0.002
+_CODE_ROUNDING = 0.05
+
+
+def _nothing() -> Floats:
+    return NO_BONUS
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """How one query scores a passage: `MaxSim(query, passage) / tokens + bonus - baseline`."""
+
+    query: maxsim.Query | None = None
+    """None where the model has no say: in text search, or if it knows no word of the query."""
+    token_weights: Floats = field(default_factory=_nothing)
+    """The length of each query vector."""
+    token_baselines: Floats = field(default_factory=_nothing)
+    """For each query vector, the dot product that counts as no match. `baseline` is their mean."""
+    baseline: float = 0.0
+    bm25_share: float = 0.0
+    bonus: Floats = field(default_factory=_nothing)
+    """For each slot, its BM25 score times `bm25_share`."""
+    no_match: float | None = 0.0
+    """The score of a passage that nothing can be said of. With None, it is not returned."""
+    floor: float = 0.0
+    rounding: float = np.inf
+    """A score that passes 1 by no more than this is brought back to 1."""
+
+    def bonus_of(self, slots: Ints) -> Floats:
+        return self.bonus[slots] if len(self.bonus) else np.zeros(len(slots), np.float32)
+
+    def clip(self, scores: Floats) -> Floats:
+        """The scores, held within the range of their mode."""
+        scores = np.maximum(scores, np.float32(self.floor))
+        return np.where(scores <= 1 + self.rounding, np.minimum(scores, 1), scores)
+
+
+LISTING = Scorer()
+"""For a blank query: every passage scores 0."""
+
+
+def by_maxsim(vectors: TokenVectors, table: Table) -> Scorer:
+    """Plain MaxSim over the number of query vectors."""
+    if not len(vectors):
+        return LISTING
+    weights = _lengths(vectors)
+    rounding = _CODE_ROUNDING if table.codec.rotated else _FLOAT_ROUNDING
+    return Scorer(
+        query=maxsim.prepare(vectors, table.codec),
+        token_weights=weights,
+        token_baselines=np.zeros_like(weights),
+        no_match=NO_MATCH,
+        floor=-np.inf,
+        rounding=rounding if weights.mean() <= 1 + _FLOAT_ROUNDING else 0,
+    )
+
+
+def by_bm25(bm25: Floats) -> Scorer:
+    """BM25 alone, which returns only passages that share a word with the query."""
+    return Scorer(bm25_share=1.0, bonus=bm25, no_match=None)
+
+
+def by_both(
+    text: str, vectors: TokenVectors, bm25: Floats, encoder: TokenEncoder, table: Table
+) -> Scorer:
+    """The hybrid score. Each query vector's length is its token's weight. `bm25` is overwritten."""
+    if not len(vectors):
+        return Scorer(bm25_share=1.0, bonus=bm25)
+    # BM25 takes over the part of the query that the model cannot read.
+    model_share = (1 - BM25_SHARE) * (1 - encoder.unknown_share(text))
+    bm25 *= np.float32(1 - model_share)
+    if model_share == 0:
+        return Scorer(bm25_share=1.0, bonus=bm25)
+
+    query = maxsim.prepare(vectors, table.codec)
+    weights = _lengths(vectors)
+    background = background_similarity(query, encoder, table)  # This is w b.
+    headroom = np.maximum(1 - background / np.maximum(weights, 1e-12), _LEAST_HEADROOM)
+    gains = model_share * headroom / np.mean(weights * headroom**2)
+    baselines = gains * background
+    return Scorer(
+        query=maxsim.prepare_rotated(query.vectors[: query.tokens] * gains[:, None], table.codec),
+        token_weights=gains * weights,
+        token_baselines=baselines,
+        baseline=float(baselines.mean()),
+        bm25_share=1 - model_share,
+        bonus=bm25,
+    )
+
+
+def _lengths(vectors: TokenVectors) -> Floats:
+    lengths: Floats = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    return lengths.astype(np.float32)

@@ -1,0 +1,127 @@
+"""Rescores a shortlist by MaxSim only as far as it needs to.
+
+The candidates scored so far show how far the estimates are from the true scores. That gives each
+unscored candidate's chance of beating the k-th best score. Scoring stops once those chances add up
+to less than the budget's `allowed_misses`.
+"""
+
+import numpy as np
+
+from colplug.index.budget import SearchBudget
+from colplug.index.shortlist import Shortlist
+from colplug.quantization.maxsim import Operands, score_range
+from colplug.simd.jit import helper, kernel
+from colplug.utils.arrays import Floats, Mask
+
+# Errors are taken to be logistic, at this scale for each standard deviation. 0.55 would match a
+# normal distribution, but large errors are commoner than that.
+_LOGISTIC_SCALE = 0.65
+_NO_CHANCE = 11  # So many scales below the score to beat, a candidate is not counted.
+_BISECTIONS = 14
+_LEAST_STEP = 8  # Candidates that are scored between two looks at the rule.
+_STEP_SHARE = 3  # A step also takes one candidate for so many that are scored.
+
+# A hard query would go on for long, so after this many candidates a hit, it may miss more.
+_EASY_PER_HIT = 5
+_MOST_LENIENCE = 3
+
+
+def score_until_sure(
+    operands: Operands,
+    available: int,
+    shortlist: Shortlist,
+    bonus: Floats,
+    scores: Floats,
+    done: int,
+    budget: SearchBudget,
+) -> tuple[int, int]:
+    """Fill `scores` from `done` on, until the rest are unlikely to be among the best.
+
+    `operands` hold the vectors of the next `available` candidates, and `bonus` what is added to
+    each candidate's MaxSim. Returns how many candidates are now scored, and how many should be:
+    more than that only if the vectors ran out.
+    """
+    least = min(budget.min_rescored, len(scores))
+    rule = budget.k, least, budget.allowed_misses
+    evidence = shortlist.estimates, shortlist.is_original
+    return _score_until_sure(operands, available, *evidence, bonus, scores, done, *rule)
+
+
+@kernel
+def _score_until_sure(
+    operands: Operands,
+    available: int,
+    estimates: Floats,
+    is_original: Mask,
+    bonus: Floats,
+    scores: Floats,
+    done: int,
+    k: int,
+    least: int,
+    allowed_misses: float,
+) -> tuple[int, int]:
+    """Every array has shape (candidates,)."""
+    first = done
+    wanted = max(least, done + 1)
+    while done < min(wanted, first + available):
+        # Small steps: each may raise the score to beat, and so lower what is wanted.
+        step_end = max(least, done + _LEAST_STEP + done // _STEP_SHARE)
+        stop = min(wanted, first + available, step_end)
+        score_range(operands, done - first, stop - first, scores[first:])
+        for i in range(done, stop):
+            scores[i] += bonus[i]
+        done = stop
+        if done >= least:
+            lenience = min(max(done / max(least, _EASY_PER_HIT * k), 1), _MOST_LENIENCE)
+            wanted = _wanted(estimates, is_original, scores[:done], k, allowed_misses * lenience)
+    return done, wanted
+
+
+@helper
+def _wanted(estimates: Floats, is_original: Mask, scores: Floats, k: int, misses: float) -> int:
+    """How many candidates to score, so that `misses` of the best k are expected among the rest."""
+    bias, deviation = _errors(estimates, is_original, scores)
+    score_to_beat = _kth_best(scores, k)
+    for i in range(len(estimates) - 1, len(scores) - 1, -1):
+        gap = (score_to_beat - bias - estimates[i]) / (_LOGISTIC_SCALE * deviation)
+        if gap < _NO_CHANCE:
+            misses -= 1 / (1 + np.exp(gap))
+            if misses < 0:
+                return i + 1
+    return len(scores)
+
+
+@helper
+def _errors(estimates: Floats, is_original: Mask, scores: Floats) -> tuple[float, float]:
+    """The mean and standard deviation of score less estimate. A copy is no new evidence."""
+    count = 0
+    total = 0.0
+    squares = 0.0
+    for i in range(len(scores)):
+        if is_original[i]:
+            error = np.float64(scores[i]) - estimates[i]
+            count += 1
+            total += error
+            squares += error * error
+    mean = total / count
+    return mean, np.sqrt(max(squares / count - mean * mean, 1e-30))
+
+
+@helper
+def _kth_best(scores: Floats, k: int) -> np.float32:
+    """Just under the k-th highest score, by bisection."""
+    low: np.float32 = scores[0]
+    high = scores[0]
+    for i in range(len(scores)):
+        low = min(low, scores[i])
+        high = max(high, scores[i])
+    for _ in range(_BISECTIONS):
+        middle = np.float32((low + high) / 2)
+        above = 0
+        for i in range(len(scores)):
+            above += scores[i] >= middle
+        if above >= k:
+            low = middle
+        else:
+            high = middle
+    return low

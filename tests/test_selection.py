@@ -1,0 +1,97 @@
+"""The select stage: `min_score`, `per_source` and MMR."""
+
+import collections
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from colplug import Collection, Passage
+from tests.vectors import corpus, unit
+
+
+def ids(hits):
+    return [hit.id for hit in hits]
+
+
+@pytest.mark.parametrize("cone", [0, 3, 10])
+def test_mmr_passes_over_near_copies(cone):
+    first, second = (unit(each + cone * np.eye(64)[0]) for each in corpus(2)[0])
+    kb = Collection()
+    kb.add([""] * 4, ids=list("0123"), vectors=[first, first, first, second])
+    query = np.concatenate([first[:6], second[:4]])
+    assert ids(kb.search_mmr(query, 2, lambda_mult=1)) == ["0", "1"]
+    assert ids(kb.search_mmr(query, 2)) == ["0", "3"]
+
+
+@pytest.mark.parametrize("model", [None, "intfloat/e5-small-v2"])
+@pytest.mark.parametrize("mode", [None, "maxsim", "text"])
+def test_mmr_diversifies_in_every_mode(model, mode):
+    kb = Collection(model=model)
+    kb.add([f"Battery care: charge the battery indoors{'!' * i}" for i in range(5)])
+    kb.add(["A worn battery is replaced for free."], ids=["other"])
+    kb.add([f"The shop opens at {hour} on weekdays." for hour in range(12)])
+    hits = kb.search_mmr("battery care indoors", 2, fetch_k=6, mode=mode)
+    assert ids(hits)[1] == "other"
+
+
+@pytest.mark.parametrize("mode", [None, "maxsim", "text"])
+def test_min_score_keeps_just_the_hits_that_reach_it(mode):
+    kb = Collection()
+    kb.add(["apple tiger river", "apple tiger walnut forest", "apple delta", "zebra"])
+    hits = kb.search("apple tiger river", mode=mode)
+    assert kb.search("apple tiger river", mode=mode, min_score=hits[1].score) == hits[:2]
+    assert kb.search_mmr("apple tiger river", mode=mode, min_score=hits[0].score) == hits[:1]
+    assert kb.search("apple tiger river", mode=mode, min_score=1.1) == []
+
+
+@pytest.mark.parametrize("option", [{"min_score": float("nan")}, {"per_source": 0}])
+def test_a_bad_option_is_named(kb, option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        kb.search("apple", **option)
+
+
+def test_an_unknown_option_is_named(kb):
+    with pytest.raises(TypeError, match=r"no option 'threshold'.*min_score"):
+        kb.search("apple", threshold=0.5)
+
+
+def document_of(passage):
+    return passage.source or repr(passage.metadata.get("source") or passage.id)
+
+
+@pytest.fixture(scope="module")
+def library():
+    """One document has most of the passages. Sources are given in each way that there is."""
+    vectors, queries = corpus(1_200)
+    origins = [
+        {"source": "manual", "metadata": {"source": "small"}},
+        *({"source": f"own {i}"} for i in range(3)),
+        *({"metadata": {"source": source}} for source in ("a.md", "b.md", 7, ["c", "d"])),
+    ]
+    passages = [
+        Passage(id=str(i), text="", **({} if i < 2 else origins[i % 8] if i < 200 else origins[0]))
+        for i in range(len(vectors))
+    ]
+    kb = Collection()
+    kb.add_passages(passages, vectors=vectors)
+    return kb, queries
+
+
+@settings(max_examples=30)
+@given(query=st.integers(0, 39), k=st.integers(1, 30), cap=st.integers(1, 3))
+def test_per_source_gives_the_best_k_within_the_cap(library, query, k, cap):
+    kb, queries = library
+    counts = collections.Counter()
+    expected = []
+    for hit in kb.search(queries[query], 1_200):
+        counts[document_of(hit)] += 1
+        expected += [hit.id] * (counts[document_of(hit)] <= cap)
+    assert ids(kb.search(queries[query], k, per_source=cap, exact=True)) == expected[:k]
+    for hits in (
+        kb.search(queries[query], k, per_source=cap),
+        kb.search_mmr(queries[query], k, per_source=cap),
+    ):
+        assert len(hits) == len(expected[:k])
+        assert max(collections.Counter(map(document_of, hits)).values()) <= cap
