@@ -27,6 +27,8 @@ from colplug.text.normalization import normalize, normalize_with_offsets
         ("reim-\nbursement", "reimbursement"),
         ("reim\u2010 \r\n  bursement", "reimbursement"),
         ("reim\u00ad\nbursement", "reimbursement"),
+        ("reim-\n\fburse\ufffement", "reimbursement"),
+        ("Anglo-\nSaxon E-\n4012 10-\nyear", "Anglo-Saxon E-4012 10-year"),
         ("REIM-\nBURSEMENT", "REIMBURSEMENT"),
         ("certi-\n\ufb01cate", "certificate"),
     ],
@@ -41,10 +43,8 @@ def test_plain_forms(given, plain):
     [
         "",
         "Plain, well-kept text.\nTwo lines.",
-        "Anglo-\nSaxon",
-        "pages 10-\n12",
         "a list -\nof things",
-        "the end-\n\nof a paragraph",
+        "a title\n-\nand a rule",
         "Größe, Привет, 退款, हिन्दी",
     ],
 )

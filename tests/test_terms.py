@@ -95,6 +95,8 @@ def test_different_words_stay_apart(first, second):
         ("C/C++", "C++"),
         ("frost-\nproof", "frost"),
         ("frost-\nproof", "frost-proof"),
+        ("OPS-4471_final.pdf", "OPS-4471"),
+        ("shipped\U0001f680\u2764\ufe0f", "\u2764"),
         ("l'homme", "homme"),
         ("Acme\u2122", "acme"),
         ("환불은", "환불"),
@@ -119,7 +121,7 @@ def test_scripts_without_spaces_give_characters_and_pairs():
     ("query", "kept"),
     [
         ("How do I reset the router?", ["reset", "router"]),
-        ("What's wrong if it doesn't boot", ["wrong", "boot"]),
+        ("What's wrong if it doesn't or can't boot", ["wrong", "boot"]),
         ("the IT policy of the WHO", ["IT", "policy", "WHO"]),
         ("A lack of vitamin A", ["lack", "vitamin", "A"]),
         ("to be or the", ["to", "be", "or", "the"]),

@@ -66,7 +66,7 @@ class _Scope(NamedTuple):
 
     mask: Mask  # For all the slots of the index, which can be ahead of a snapshot.
     segments: list[tuple[PlacedSegment, bool]]  # Those in scope, and whether they are so wholly.
-    count: int
+    row_count: int
     mean_length: float
 
 
@@ -167,7 +167,7 @@ def _look_up(words: list[Word], scope: _Scope) -> _Query:
         segment = placed.segment
         lists.append(own := _find_lists(segment.terms, segment.starts, hashes))
         _count_holders(own, segment.rows, placed.slots, scope.mask, whole, holders)
-    idfs = np.log((scope.count + 1) / (holders + 0.5))
+    idfs = np.log((scope.row_count + 1) / (holders + 0.5))
     weighted = idfs * list(weights.values())
     total = weighted.sum()
     return _Query(list(weights), lists, idfs / total, (weighted / total).astype(np.float32))

@@ -25,9 +25,12 @@ _PLAIN_PUNCTUATION = {
 _TO_PLAIN_PUNCTUATION = str.maketrans(_PLAIN_PUNCTUATION)
 _TRADE_MARKS = "\u2120\u2122"  # NFKC would make them the last letters of the name before them.
 
-_INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")
+# PDFium writes U+FFFE for the hyphen at a line's end.
+_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\ufffe]")
 # What belongs to the character before it, such as an accent or a half-width voicing mark.
-_ATTACHED = regex.compile(rf"[\P{{ccc=0}}\p{{NFKC_QC=M}}\uff9e\uff9f{_INVISIBLE.pattern}]")
+_ATTACHED = regex.compile(
+    rf"[\P{{ccc=0}}\p{{NFKC_QC=M}}\uff9e\uff9f{_INVISIBLE.pattern}]", regex.VERSION1
+)
 # Sorting a letter's marks takes quadratic time, so a run of them is cut as UAX #15 cuts it.
 _MOST_MARKS = 30
 _MAY_CHANGE = regex.compile(
@@ -39,17 +42,16 @@ _MAY_CHANGE = regex.compile(
 _NOT_ASCII = re.compile(r"[^\0-\x7f]++(?:[\0-\x7f]{1,8}+[^\0-\x7f]++){0,100}+")
 
 _LINE_ENDS = "\n\r\f\u2028"
-_LINE_END = rf"[ \t]*+(?:\r\n|[{_LINE_ENDS}])[ \t]*+"
+# Extracted text can have a blank line, or a page's end, between a word's halves.
+_LINE_END = rf"[ \t]*+(?:(?:\r\n|[{_LINE_ENDS}])[ \t]*+){{1,3}}+"
 SOFT_HYPHEN = "\u00ad"
 _SOFT_BREAK = regex.compile(SOFT_HYPHEN + _LINE_END)
 # The typographer's spaces between thousands, which NFKC would make gaps between numbers.
 _NARROW_SPACES = "\u00a0\u2009\u202f"
 _THOUSANDS_SPACE = regex.compile(rf"[{_NARROW_SPACES}](?<=\b[0-9]{{1,3}}.)(?=[0-9]{{3}}\b)")
-# A hyphen before a capital belongs to the word, as in Anglo-Saxon, unless all of it is in capitals.
-_BREAK = regex.compile(
-    rf"-(?<=[\p{{L}}\p{{M}}]-){_LINE_END}(?=[\p{{Ll}}\p{{Lo}}])"
-    rf"|-(?<=\p{{Lu}}{{2}}-){_LINE_END}(?=\p{{Lu}}{{2}})"
-)
+_BREAK = regex.compile(rf"-(?<=[\p{{L}}\p{{M}}\p{{N}}]-){_LINE_END}(?=[\p{{L}}\p{{N}}])")
+# Around a break. Any other hyphen belongs to its word, as in Anglo-Saxon or E-4012.
+_MID_WORD = regex.compile(r"(?<=[\p{L}\p{M}])-\s+[\p{Ll}\p{Lo}]|(?<=\p{Lu}{2})-\s+\p{Lu}{2}")
 
 
 class _Edit(NamedTuple):
@@ -104,19 +106,22 @@ def normalize_with_offsets(text: str, *, mark_breaks: bool = False) -> Normalize
 def _soft_breaks(text: str) -> Iterator[_Edit]:
     if SOFT_HYPHEN in text:
         for found in _SOFT_BREAK.finditer(text):
-            yield _Edit(*found.span(), "")
+            yield _Edit(found.start(), found.end(), "")
 
 
 def _thousands_spaces(text: str) -> Iterator[_Edit]:
     if any(space in text for space in _NARROW_SPACES):
         for found in _THOUSANDS_SPACE.finditer(text):
-            yield _Edit(*found.span(), ",")
+            yield _Edit(found.start(), found.end(), ",")
 
 
 def _broken_words(text: str, joint: str) -> list[_Edit]:
     if "-" not in text or not any(line_end in text for line_end in _LINE_ENDS):
         return []
-    return [_Edit(*found.span(), joint) for found in _BREAK.finditer(text)]
+    return [
+        _Edit(found.start(), found.end(), joint if _MID_WORD.match(text, found.start()) else "-")
+        for found in _BREAK.finditer(text)
+    ]
 
 
 def _characters(text: str) -> Iterator[_Edit]:

@@ -19,6 +19,7 @@ from colplug.text.stemming import stem
 VERSION = 1
 """Raise it when any text would get other terms, so that saved indexes are made again."""
 
+# Finding words.
 _LETTER = r"[\p{L}\p{M}\p{N}]"
 _UNSPACED_SCRIPTS = ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar")
 _UNSPACED = rf"[[\p{{L}}\p{{Nl}}]&&[{''.join(rf'[[:scx={s}:]]' for s in _UNSPACED_SCRIPTS)}]]"
@@ -28,11 +29,11 @@ _CHARACTER = regex.compile(rf"{_UNSPACED}\p{{M}}*", regex.VERSION1)
 _ATOM = rf"(?!\p{{M}}){_SPACED}++(?:\+\+|[+#](?!{_SPACED}))?"  # With the signs of C++ and C#.
 _JOINT = rf"[-./\\@&'{SOFT_HYPHEN}]|_++|::?|(?<=\d),(?=\d)"
 _LEADING_DOT = rf"(?<!{_SPACED}|[.)\]])\.(?=[A-Za-z])"  # As in .NET and .env.
-_WORD = regex.compile(
-    rf"(?P<unspaced>(?:{_CHARACTER.pattern})++)|(?:{_LEADING_DOT})?{_ATOM}(?:(?:{_JOINT}){_ATOM})*+",
-    regex.VERSION1,
-)
+_NAME = rf"(?:{_LEADING_DOT})?{_ATOM}(?:(?:{_JOINT}){_ATOM})*+"
+_EMOJI = r"[\p{Extended_Pictographic}--[©®™]]"
+_WORD = regex.compile(rf"(?P<unspaced>(?:{_CHARACTER.pattern})++)|{_NAME}|{_EMOJI}", regex.VERSION1)
 
+# Telling what kind of word one is.
 _POSSESSIVE = regex.compile(rf"'[sS](?!{_LETTER})")
 _GROUPED = r"[1-9]\d{0,2}(?:,\d\d(?=,))*+(?:[,']\d{3})++"  # 12,500 and 12'500 and 1,25,000.
 _THOUSANDS = regex.compile(rf"(?<![\d,'.]){_GROUPED}(?![,']?\d)")
@@ -41,7 +42,7 @@ _NUMBER = regex.compile(r"\d+(?:[.,']\d+)+")
 _LETTER_WITH_SIGN = regex.compile(r"\p{L}(?:\+\+|#)")  # C++ is no kind of C.
 _PREFIXED = regex.compile(r"\p{L}{1,2}-\p{L}+")  # E-mail and co-operate are also written solid.
 _COMPOUND = regex.compile(r"(?:\d+|\p{Lu}?\p{Ll}+)(?:[-/']\p{Lu}?\p{Ll}+)+")
-_CONTRACTION = regex.compile(r"(?:n?'t|'(?:s|m|re|ve|ll|d))$")
+_CONTRACTION = regex.compile(r"(?:(?<!^[cC]a)n't|'(?:t|s|m|re|ve|ll|d))$")
 _HAN = regex.compile(r"\p{Han}")
 # A name's spelling may vary in all punctuation but that between digits, and C++'s and .NET's.
 _OPTIONAL_JOINTS = regex.compile(rf"(?<=\D)[-./\\@&':_{SOFT_HYPHEN}]|[-./\\@&':](?=\D)(?<!^.)|_")
@@ -52,7 +53,8 @@ _JOINTS = [
     for pattern in (
         r"[/\\@:]+",
         r"(?<!\d)\.|\.(?!\d)",
-        r"[-_]+",
+        r"_+",
+        r"-",
         rf"[+#&{SOFT_HYPHEN}]+|(?<!\d)'|'(?!\d)",
         r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})",  # fetchInvoice, HTTPServer
         r"(?<=\d)(?=\p{L})|(?<=\p{L})(?=\d)",
@@ -132,7 +134,7 @@ def passage_words(text: str) -> list[Word]:
         if found["unspaced"]:
             words += _characters_and_pairs(found)
         else:
-            words.append(Word(*found.span(), list(_terms_of_word(found))))
+            words.append(Word(found.start(), found.end(), list(_terms_of_word(found))))
     spans = plain.original_spans([word[:2] for word in words]).tolist()
     return [Word(start, end, word.terms) for (start, end), word in zip(spans, words, strict=True)]
 
