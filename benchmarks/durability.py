@@ -12,6 +12,7 @@ import contextlib
 import itertools
 import multiprocessing.forkserver
 import random
+import re
 import sys
 import tempfile
 import time
@@ -26,8 +27,9 @@ from unittest import mock
 import lancedb
 import numpy as np
 
-from colplug import Collection, Encoder, Hit, Passage, maxsim
-from colplug.utils.arrays import TokenVectors
+from colplug import Collection, Hit, Passage, maxsim
+from colplug.encoding.protocol import EncoderSettings
+from colplug.utils.arrays import Ints, TokenVectors
 
 DIMENSION = 32
 State = dict[str, tuple[str, str | None]]  # Each id's text and source.
@@ -40,15 +42,19 @@ def vectors_of(text: str) -> TokenVectors:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), np.float32)
 
 
-class WordHasher(Encoder):
+class WordHasher:
     """An encoder with no weights."""
 
-    dimension, device = DIMENSION, "cpu"
+    dimension = DIMENSION
+    device = "cpu"
+    precision = "float32"
+    is_embedding_model = False
 
     def __init__(self, name: str = "word-hasher", revision: str = "1") -> None:
-        super().__init__(name)
-        self._revision = revision
+        self.settings = EncoderSettings(model=name)
+        self.model_digest = f"{name} {revision}"
         self.encoded: list[str] = []
+        self._revision = revision
 
     @property
     def revision(self) -> str:
@@ -58,8 +64,21 @@ class WordHasher(Encoder):
         return list(map(vectors_of, texts))
 
     def encode_documents(self, texts: Iterable[str]) -> list[TokenVectors]:
-        self.encoded += (given := list(texts))
+        given = list(texts)
+        self.encoded += given
         return list(map(vectors_of, given))
+
+    def query_spans(self, text: str) -> Ints:
+        spans = [word.span() for word in re.finditer(r"\S+", text)]
+        return np.array(spans, np.int64).reshape(-1, 2)
+
+    document_spans = query_spans
+
+    def unknown_share(self, text: str) -> float:
+        return 0.0
+
+    def background(self) -> list[TokenVectors]:
+        return [vectors_of(f"background{i} filler{i}") for i in range(32)]
 
 
 def words(rng: random.Random, count: int) -> str:

@@ -4,38 +4,50 @@ import copy
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import Any, Literal, NoReturn, Self, Unpack
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any, NoReturn, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from colplug import limits
-from colplug.encoding.encoder import Encoder
+from colplug.encoding.protocol import TokenEncoder
 from colplug.encoding.resolver import Model, SettingsResolver
 from colplug.errors import CollectionNotFoundError, ScopeError
 from colplug.explain.explanation import Explanation
 from colplug.filters import Filter, FilterLike, all_of, parse_filter
 from colplug.filters.parse import parse_selective
+from colplug.ingest import sync
+from colplug.ingest.finding import Paths
+from colplug.ingest.options import FileOptions, Options
+from colplug.ingest.report import FileReport
 from colplug.passages import Hit, Passage, Source
 from colplug.search.indexes import Indexes
 from colplug.search.options import Mmr, SearchOptions
 from colplug.search.searcher import Searcher
 from colplug.settings import Info, Settings, Storage
+from colplug.snapshots.catalog import Catalog
+from colplug.snapshots.loaded import InMemory, OnDisk
+from colplug.snapshots.long_reads import read_one_version
 from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage import hints, metadata
+from colplug.storage.backends.base import Backend
 from colplug.storage.backends.locate import locate
 from colplug.storage.rows import Row
 from colplug.utils.arrays import Ints, Mask
+from colplug.utils.locks import Busy
 from colplug.writing import copying
-from colplug.writing.batches import Batch, Item, items_of, passages_of, replacement
+from colplug.writing.batches import Batch, Item, Sources, items_of, passages_of, replacements
+from colplug.writing.maintenance import Maintenance
+from colplug.writing.spool import Spool
 from colplug.writing.writer import Writer, check_scope
 
 logger = logging.getLogger(__name__)
 
 Uri = str | os.PathLike[str]
 CACHE_BYTES = 1 << 30
+_WARM_QUERY = "what is the first time that people use a new word"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -47,7 +59,34 @@ class CollectionSpec:
     storage_options: dict[str, str]
     scope: Filter | None
     table_id: str
-    encoder: Encoder
+    encoder: TokenEncoder
+
+
+@dataclasses.dataclass(frozen=True)
+class Internals:
+    """A collection's parts, for colplug's own modules, tests and benchmarks. They may change."""
+
+    backend: Backend
+    tracker: SnapshotTracker
+    indexes: Indexes
+    writer: Writer
+    scope: Filter | None
+
+    @property
+    def maintenance(self) -> Maintenance:
+        return self.writer.maintenance
+
+    @property
+    def cache_bytes(self) -> int:
+        return self.tracker.cache_bytes
+
+    def snapshot(self) -> Snapshot:
+        """The table's newest version. The scope does not narrow it."""
+        return self.tracker.current()
+
+    def loaded(self) -> InMemory | OnDisk | None:
+        """Where the rows and vectors are cached, if they are."""
+        return self.snapshot().cache.store
 
 
 class Collection:
@@ -56,12 +95,14 @@ class Collection:
     Args:
         uri: A folder or an `s3://` address. With `None` the table is kept in memory.
         name: The table's name there.
-        model: A late-interaction checkpoint's name or folder, or an `Encoder`.
-        storage: "int4" (the default), "int2" or "float16".
+        model: "fast", "multilingual", the name or folder of a ColBERT checkpoint or of an embedding
+            model, or an `Encoder`. The default is ColBERTv2.
+        storage: "float16", "int4", "int2" or "int1". The default is "int4", or "int1" for a model
+            of 256 dimensions or more.
         pool_factor: Merge similar tokens, to store this many times fewer vectors.
         storage_options: An object store's endpoint, region and keys.
         create: Whether a missing table is made. If not, it is an error.
-        cache_bytes: Vectors and text are kept in memory while they fit in this.
+        cache_bytes: Vectors, text and metadata are kept in memory while they fit in this.
 
     An existing table records `model`, `storage` and `pool_factor`, so they can be left out. Its
     first write settles the model: until then, it can be opened with another.
@@ -81,10 +122,8 @@ class Collection:
     ) -> None:
         self._backend = locate(uri, name, storage_options)
         self._resolver = SettingsResolver(model, storage, pool_factor)
-        self._cache_bytes = limits.check_count(cache_bytes, "cache_bytes")
-        self._tracker = SnapshotTracker(
-            self._backend, self._cache_bytes, self._resolver.check_compatible
-        )
+        cache_bytes = limits.check_count(cache_bytes, "cache_bytes")
+        self._tracker = SnapshotTracker(self._backend, cache_bytes, self._resolver.check_compatible)
         self._indexes = Indexes(self._backend)
         self._writer = Writer(self._tracker, self._indexes, self._resolver, create)
         self._searcher = Searcher(self._tracker, self._indexes, self._resolver)
@@ -115,9 +154,14 @@ class Collection:
         return self._resolver.effective_settings(self._tracker.current().table.settings)
 
     @property
-    def encoder(self) -> Encoder:
+    def encoder(self) -> TokenEncoder:
         """The table's encoder. It loads the model when it is first used."""
         return self._resolver.unchecked_encoder(self.settings)
+
+    @property
+    def internals(self) -> Internals:
+        """The parts that this is made of. They are not part of the public API."""
+        return Internals(self._backend, self._tracker, self._indexes, self._writer, self._scope)
 
     def spec(self) -> CollectionSpec:
         """A description that can be pickled and sent to a worker."""
@@ -159,38 +203,46 @@ class Collection:
         groups = (Batch([item], []) for item in items)
         return self._writer.write(groups, self._scope, total, index=build_index)
 
+    def add_files(self, paths: Paths, **options: Unpack[FileOptions]) -> FileReport:
+        """Read, split and add these files and folders, as `colplug index` does.
+
+        Call it again to take in what has changed. A file that cannot be read is logged and
+        reported, and never stops the rest.
+        """
+        return sync.add_files(self, paths, Options.model_validate(options))
+
     def add_from(self, other: "Collection") -> list[str]:
-        """`add` another collection's passages. Their vectors are kept if its model is the same."""
+        """`add` one version of another collection. Its vectors are kept if its model is ours."""
         if not isinstance(other, Collection):
             raise TypeError(f"add_from takes a Collection, not a {type(other).__name__}.")
         self._writer.snapshot()  # Like any write, this makes a table that was dropped.
-        if copying.is_same_table(self._tracker, other._tracker):
+        source = other.internals
+        if copying.is_same_table(self._tracker, source.tracker):
             return [item.row.id for item in self._checked(other.find(), None)]
-        source = other._tracker, other._scope
-        return copying.transfer(*source, self._writer, self._scope, self.encoder)
+        with Spool(source.tracker, source.scope) as spool:
+            return copying.transfer(spool, self._writer, self._scope, self.encoder)
 
-    def replace(
-        self, sources: Mapping[str, Iterable[Passage]] | Iterable[tuple[str, Iterable[Passage]]]
-    ) -> list[str]:
+    def replace(self, sources: Sources) -> list[str]:
         """Make each source's passages these and no others, in one commit a source."""
-        if not isinstance(sources, Mapping):
-            pairs = limits.check_many(sources, "sources")
-            return self._writer.write(map(replacement, pairs), self._scope, None)
-        groups = list(map(replacement, sources.items()))
-        self._check_scope([item for each in groups for item in each.items])
-        return self._writer.write(groups, self._scope, sum(len(each.items) for each in groups))
+        groups = replacements(sources)
+        if not isinstance(groups, list):
+            return self._writer.write(groups, self._scope, None)
+        items = [item for group in groups for item in group.items]
+        self._check_scope(items)
+        return self._writer.write(groups, self._scope, len(items))
 
     def update_metadata(self, metadatas: Mapping[str, Mapping[str, Any]]) -> None:
         """Replace the metadata of the passages with these ids, in one commit. None is encoded."""
         if not isinstance(metadatas, Mapping):
             raise TypeError("metadatas must be a dict from each id to its new metadata.")
+        ids = limits.check_ids(list(metadatas))
         new = {
-            key: metadata.dump(value, f"The metadata of {key!r}")
-            for key, value in metadatas.items()
+            passage_id: metadata.dump(value, f"The metadata of {passage_id!r}")
+            for passage_id, value in zip(ids, metadatas.values(), strict=True)
         }
 
         def change(snapshot: Snapshot) -> tuple[Ints, list[Row]]:
-            found = snapshot.find("id", limits.check_ids(list(new)), self._scope)
+            found = snapshot.find("id", ids, self._scope)
             if missing := new.keys() - found.keys():
                 raise KeyError(f"There is no passage with the id {min(missing)!r}.")
             slots = np.array(list(found.values()), np.int64)
@@ -202,11 +254,12 @@ class Collection:
         """Delete the passages that have these ids and match this filter. Returns how many."""
         if ids is None and filter is None:
             raise ValueError("delete needs ids or a filter. To delete everything, call clear().")
-        tree = all_of(self._scope, None if filter is None else parse_selective(filter, "delete"))
-        keys = None if ids is None else limits.check_ids(ids)
+        selected = None if filter is None else parse_selective(filter, "delete")
+        tree = all_of(self._scope, selected)
+        wanted = None if ids is None else limits.check_ids(ids)
 
         def choose(snapshot: Snapshot) -> Mask:
-            return snapshot.mask(tree, None if keys is None else snapshot.having("id", keys))
+            return snapshot.mask(tree, None if wanted is None else snapshot.having("id", wanted))
 
         return self._writer.delete(choose)
 
@@ -270,28 +323,36 @@ class Collection:
 
     def get(self, ids: Iterable[str]) -> list[Passage]:
         """The passages with these ids, in this order. Unknown and repeated ids are left out."""
-        keys = list(dict.fromkeys(limits.check_ids(ids)))
+        wanted = list(dict.fromkeys(limits.check_ids(ids)))
 
-        def choose(snapshot: Snapshot) -> Ints:
-            found = snapshot.find("id", keys, self._scope)
-            return np.array([found[key] for key in keys if key in found], np.int64)
+        def read(snapshot: Snapshot) -> list[Passage]:
+            found = snapshot.find("id", wanted, self._scope)
+            slots = [found[passage_id] for passage_id in wanted if passage_id in found]
+            return list(_passages(snapshot, np.array(slots, np.int64)))
 
-        return self._passages(choose)
+        return self._tracker.read(read)
 
     def find(
         self, filter: FilterLike | None = None, *, limit: int | None = None, offset: int = 0
     ) -> list[Passage]:
         """The passages that match, in the order in which they were last written."""
-        tree, offset = self._tree(filter), limits.check_count(offset, "offset") if offset else 0
-        stop = None if limit is None else offset + limits.check_count(limit, "limit")
-        return self._passages(lambda snapshot: np.flatnonzero(snapshot.mask(tree))[offset:stop])
+        tree = self._tree(filter)
+        start = limits.check_count(offset, "offset") if offset else 0
+        stop = None if limit is None else start + limits.check_count(limit, "limit")
+        _, passages = read_one_version(self._tracker, tree, _passages, slice(start, stop))
+        return passages
 
     def sources(self, names: Iterable[str] | None = None) -> dict[str, Source]:
         """The hash and the passages' ids of these sources, or of all."""
         wanted = None if names is None else list(limits.check_many(names, "names"))
         return self._tracker.read(lambda snapshot: snapshot.sources(wanted, self._scope))
 
+    def catalog(self) -> Catalog:
+        """The documents, pages and metadata keys within the scope, as agents' tools show them."""
+        return Catalog(self._tracker, self._scope)
+
     def count(self, filter: FilterLike | None = None) -> int:
+        """How many passages match."""
         tree = self._tree(filter)
         return self._tracker.read(lambda snapshot: int(np.count_nonzero(snapshot.mask(tree))))
 
@@ -313,8 +374,27 @@ class Collection:
         view._scope = all_of(self._scope, parse_selective(filter, "scope"))
         return view
 
+    def warm(self) -> None:
+        """Load the model, the kernels, the indexes and the cache now, so that no search waits.
+
+        A table that holds only the caller's own vectors loads no model.
+        """
+        self._tracker.read(lambda snapshot: snapshot.cache.load(snapshot))
+        self._tracker.read(self._indexes.warm)
+        settings = self.settings
+        if settings.revision is None and settings.dimension is not None:
+            vectors = np.eye(1, settings.dimension, dtype=np.float32)
+            self._searcher.search([vectors], 1, None, None, {})
+            self._searcher.search([_WARM_QUERY], 1, None, None, {"mode": "text"})
+            return
+        with Busy():
+            encoder = self._resolver.encoder(settings)
+            encoder.encode_queries([_WARM_QUERY])
+            encoder.background()
+        self._searcher.search([_WARM_QUERY], 1, None, None, {"mode": "hybrid"})
+
     def optimize(self) -> None:
-        """Compact the table, remove its old versions and update its indexes, now and fully."""
+        """Compact the table, erase deleted passages and old versions, and update the indexes."""
         self._writer.optimize()
 
     def copy(
@@ -326,33 +406,37 @@ class Collection:
         storage: Storage | None = None,
         pool_factor: float | None = None,
         storage_options: Mapping[str, str] | None = None,
-        overwrite: bool | Literal["saved"] = False,
+        overwrite: copying.Overwrite = False,
     ) -> "Collection":
-        """Copy the passages to another table, and return it. Text is encoded only if it must be.
+        """Copy one version of the passages to another table, and return that.
 
+        Text is encoded only if it must be. What others write to the target meanwhile is kept.
         With `overwrite`, a table that is there ends up with these passages and no others (within
         this view's scope, which the result then keeps). Its old ones are deleted last, so a crash
         loses nothing. `overwrite="saved"` does that only to an earlier such copy, and not if that
         would delete passages that were added to it since.
         """
         old = self.settings
+        keeps_vectors = model is None and old.dimension is not None
+        if storage is None and (keeps_vectors or old.storage_named):
+            storage = old.storage  # Otherwise the model's default applies.
         target = Collection(
             uri,
             self.name if name is None else name,
             model=self.encoder if model is None else model,
-            storage=old.storage if storage is None else storage,
+            storage=storage,
             pool_factor=old.pool_factor if pool_factor is None else pool_factor,
             storage_options=storage_options,
-            cache_bytes=self._cache_bytes,
+            cache_bytes=self._tracker.cache_bytes,
         )
-        if copying.is_same_table(self._tracker, target._tracker):
+        parts = target.internals
+        if copying.is_same_table(self._tracker, parts.tracker):
             return self
-        scope, other = self._scope, None if model is None else target.encoder
-        with copying.claim(target._tracker, overwrite, self._tracker, scope):
-            ids = copying.transfer(self._tracker, scope, target._writer, scope, other)
-            target._writer.delete(lambda now: now.mask(scope) & ~now.having("id", ids))
-        target._writer.maintenance.finish()  # The folder may be about to be zipped or uploaded.
-        target._scope = scope if overwrite else None  # The table may hold others' passages.
+        new_model = None if model is None else target.encoder
+        copying.copy_table(self._tracker, parts.writer, self._scope, new_model, overwrite)
+        parts.maintenance.finish()  # The folder may be about to be zipped or uploaded.
+        if overwrite and self._scope is not None:  # The table may hold others' passages.
+            return target.scoped(self._scope)
         return target
 
     def close(self) -> None:
@@ -391,6 +475,7 @@ class Collection:
     def _checked(
         self, passages: Iterable[Passage], vectors: Iterable[Any] | None
     ) -> Iterable[Item]:
+        """The passages as items to write. A list is checked now, and a stream as it is read."""
         items = items_of(passages, vectors, self._writer.settings().dimension)
         if isinstance(items, list):
             self._check_scope(items)
@@ -401,8 +486,6 @@ class Collection:
             rows = [item.row for item in items]
             self._tracker.read(lambda snapshot: check_scope(snapshot, rows, self._scope))
 
-    def _passages(self, choose: Callable[[Snapshot], Ints]) -> list[Passage]:
-        def read(snapshot: Snapshot) -> list[Passage]:
-            return [row.passage() for rows in snapshot.batches(choose(snapshot)) for row in rows]
 
-        return self._tracker.read(read)
+def _passages(snapshot: Snapshot, slots: Ints) -> Iterator[Passage]:
+    return (row.passage() for rows in snapshot.batches(slots) for row in rows)

@@ -155,8 +155,8 @@ def test_read_only_replicas_share_the_index_and_search_in_one_request(
         add(replica, "refused")
 
     monkeypatch.setattr(Centroids, "train", train)
-    for name in writer._backend.files():
-        writer._backend.delete_file(name)
+    for name in writer.internals.backend.files():
+        writer.internals.backend.delete_file(name)
     assert best(Collection(uri, storage_options=gateway.options), "17") == "17"
 
 
@@ -296,8 +296,8 @@ def test_a_lease_whose_answer_was_lost_is_still_ours(uri, gateway, caplog):
 def test_a_writer_that_lost_its_lease_starts_no_commit(uri, direct, gateway, short_term):
     slow = Collection(uri, storage_options=gateway.options)
     add(slow, "a")
-    with slow._backend.lock():
-        commits = Commits(slow._backend)
+    with slow.internals.backend.lock():
+        commits = Commits(slow.internals.backend)
         gateway.before = lambda request: DENIED
         add(other := Collection(uri, storage_options=direct), "b")
         gateway.before = lambda request: None
@@ -344,7 +344,7 @@ def test_credentials_appear_nowhere(uri, gateway, caplog, capfd):
     caplog.set_level(logging.DEBUG)
     kb = Collection(uri, storage_options=gateway.options)
     add(kb, "a")
-    secrets, shown = [*s3.KEYS.values(), "passing-token"], [repr(kb), repr(kb._backend)]
+    secrets, shown = [*s3.KEYS.values(), "passing-token"], [repr(kb), repr(kb.internals.backend)]
 
     def quote_back(request):
         return 400, f"<Error>{request.headers} {s3.KEYS}</Error>".encode()

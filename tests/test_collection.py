@@ -50,9 +50,10 @@ def test_an_empty_collection_answers_everything(kb):
     assert (kb.info().passages, kb.settings.dimension) == (0, None)
 
 
-def test_add_is_an_upsert_and_the_last_of_one_id_wins(kb):
-    assert kb.add(["one", "two", "three"], ids=["a", "b", "a"]) == ["a", "b", "a"]
-    kb.add(["four", "five"], ids=["b", "b"], metadatas=[{"n": 4}, {"n": 5}])
+def test_add_is_an_upsert_and_the_last_call_wins(kb):
+    assert kb.add(["three", "two", "three"], ids=["a", "b", "a"]) == ["a", "b", "a"]
+    kb.add(["four"], ids=["b"], metadatas=[{"n": 4}])
+    kb.add(["five"], ids=["b"], metadatas=[{"n": 5}])
     assert kb.get(["b", "nobody", "a", "b"]) == [
         Passage(id="b", text="five", metadata={"n": 5}),
         Passage(id="a", text="three"),
@@ -348,10 +349,10 @@ def test_old_versions_go_once_writing_stops(disk, monkeypatch, how):
     if how == "pause":
         monkeypatch.setattr(maintenance, "RETENTION", 0.5)
         disk.delete(["0"])
-        disk._writer.maintenance._timer.join()
+        disk.internals.maintenance.pending.join()
     else:
         getattr(disk, how)()
-        assert disk._writer.maintenance._timer.due.is_set()
+        assert not disk.internals.maintenance.pending.is_waiting
     assert disk.info().table_bytes < 1.5 * fresh
     assert disk.search(texts[7], 1)[0].id == "7"
 
@@ -405,8 +406,9 @@ def test_ordinary_use_is_silent(tmp_path, capfd, caplog):
 
 
 def test_an_empty_table_with_a_bad_model_says_how_to_recover(tmp_path, tiny_model):
-    Collection(tmp_path / "kb", model=tmp_path)
-    with pytest.raises(ModelError, match=r"not a late-interaction.*another model="):
+    Collection(tmp_path / "kb", model=shutil.copytree(tiny_model, tmp_path / "gone"))
+    shutil.rmtree(tmp_path / "gone")
+    with pytest.raises(ModelError, match=r"no model folder.*another model="):
         Collection(tmp_path / "kb").add(["apple"])
     assert Collection(tmp_path / "kb", model=tiny_model).add(["apple"], ids=["a"]) == ["a"]
 

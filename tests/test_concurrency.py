@@ -4,6 +4,7 @@ import asyncio
 import random
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +12,6 @@ import pytest
 from benchmarks.durability import WordHasher, check_scores, stored, vectors_of, words, writers
 from colplug import Collection, Passage
 from colplug.errors import CollectionNotFoundError, IncompatibleTableError
-from colplug.storage import commits
 from colplug.storage.table import Table
 
 
@@ -43,9 +43,9 @@ class Meddled(WordHasher):
         self.pending = {when: meddle}
 
     @property
-    def revision(self):
+    def dimension(self):
         self.pending.pop("loading", lambda: None)()
-        return super().revision
+        return super().dimension
 
     def encode_documents(self, texts):
         self.pending.pop("encoding", lambda: None)()
@@ -170,7 +170,7 @@ def test_a_clock_that_jumps_back_confuses_no_reader(tmp_path, monkeypatch):
     reader.add(["apple", "banana"], ids=["a", "b"])
     reader.search("apple")
     collection(tmp_path).delete(["b"])
-    monkeypatch.setattr(commits.time, "time_ns", lambda: 5)
+    monkeypatch.setattr(time, "time_ns", lambda: 5)
     collection(tmp_path).add(["cherry"], ids=["c"])
     assert [(hit.id, hit.text) for hit in reader.search("cherry", 1)] == [("c", "cherry")]
 

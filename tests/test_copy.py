@@ -7,7 +7,7 @@ import pytest
 from benchmarks.durability import WordHasher, check_scores, vectors_of
 from colplug import Collection, Passage
 from colplug.errors import IncompatibleTableError, ModelError
-from colplug.writing import copying
+from colplug.writing import spool
 
 PASSAGES = [
     Passage(id="b", text="tiger zebra walnut violet", metadata={"pair": (1, 2)}, extras={"x": 1}),
@@ -25,7 +25,7 @@ def filled(uri=None, **options):
 
 @pytest.mark.parametrize("storage", ["int4", "int2", "float16"])
 def test_a_copy_is_exact_and_encodes_nothing(tmp_path, monkeypatch, storage):
-    monkeypatch.setattr(copying, "_VECTORS", 2)
+    monkeypatch.setattr(spool, "_PART_VECTORS", 2)
     kb = filled(storage=storage, pool_factor=2)
     kb.copy(tmp_path, "saved")
     saved = Collection(tmp_path, "saved", model=kb.encoder)
@@ -140,4 +140,4 @@ def test_merging_makes_a_dropped_table_again():
 
 
 def test_a_copy_keeps_the_memory_budget():
-    assert filled(cache_bytes=1234).copy(None)._tracker._cache_bytes == 1234
+    assert filled(cache_bytes=1234).copy(None).internals.cache_bytes == 1234

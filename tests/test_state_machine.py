@@ -1,5 +1,6 @@
 """Any sequence of calls, through two handles, leaves the table equal to a dictionary."""
 
+import operator
 import tempfile
 
 import pytest
@@ -12,6 +13,7 @@ from colplug import Collection, Passage
 
 WORDS = ["apple", "banana", "cherry", "delta"]
 IDS = st.sampled_from("abcdefgh")
+BY_ID = operator.attrgetter("id")
 GROUPS = st.integers(0, 2)
 HANDLES = st.integers(0, 1)
 PASSAGES = st.builds(
@@ -48,12 +50,16 @@ class Machine(RuleBasedStateMachine):
         self.model = {key: passage for key, passage in self.model.items() if not test(passage)}
         return before - len(self.model)
 
-    @rule(by=HANDLES, passages=st.lists(PASSAGES, min_size=1, max_size=6))
+    @rule(by=HANDLES, passages=st.lists(PASSAGES, min_size=1, max_size=6, unique_by=BY_ID))
     def add(self, by, passages):
         self.handles[by].add_passages(passages)
         self.model |= {passage.id: passage for passage in passages}
 
-    @rule(by=HANDLES, source=st.sampled_from("st"), passages=st.lists(PASSAGES, max_size=4))
+    @rule(
+        by=HANDLES,
+        source=st.sampled_from("st"),
+        passages=st.lists(PASSAGES, max_size=4, unique_by=BY_ID),
+    )
     def replace(self, by, source, passages):
         self.handles[by].replace({source: passages})
         self.remove(lambda passage: passage.source == source)

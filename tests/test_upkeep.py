@@ -18,8 +18,8 @@ def test_merging_small_files_leaves_the_large_ones_alone(tmp_path):
     large = files()
     for _ in range(25):
         add(260)
-    with kb._backend.lock():
-        (commits := Commits(kb._backend)).tidy(0)
+    with kb.internals.backend.lock():
+        (commits := Commits(kb.internals.backend)).tidy(0)
     assert commits.fragments() <= 30
     assert large < files()
     assert kb.count() == 36_500

@@ -13,8 +13,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from colplug.filters import HIDDEN_KEYS, Filter, visible_metadata
-from colplug.snapshots.slots import Numbering, PerSlot, Slots
-from colplug.snapshots.snapshot import Snapshot
+from colplug.snapshots.slots import PerSlot, Slots
+from colplug.snapshots.snapshot import Snapshot, SnapshotCaches
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage import metadata
 from colplug.utils.arrays import GrowableArray, Ints, Mask
@@ -224,15 +224,15 @@ class _Entries(PerSlot):
 
 
 # An entry lasts as long as the numbering of slots that it follows.
-_entries: weakref.WeakKeyDictionary[Numbering, _Entries] = weakref.WeakKeyDictionary()
+_entries: weakref.WeakKeyDictionary[SnapshotCaches, _Entries] = weakref.WeakKeyDictionary()
 _entries_lock = Lock()
 
 
 def _entries_of(snapshot: Snapshot) -> _Entries:
     with _entries_lock:
-        if snapshot.numbering not in _entries:
-            _entries[snapshot.numbering] = _Entries()
-        entries = _entries[snapshot.numbering]
+        if snapshot.caches not in _entries:
+            _entries[snapshot.caches] = _Entries()
+        entries = _entries[snapshot.caches]
     entries.catch_up(snapshot)
     return entries
 

@@ -7,7 +7,7 @@ never used twice, so whatever a file says about a stamp stays true, however the 
 import contextlib
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ FileKey = tuple[int, ...]
 
 
 class DerivedFiles:
-    """The files of one kind, named `KIND-LAYOUT-KEY.npz`. Only the newest is kept.
+    """The files of one kind, named `KIND-LAYOUT-KEY.npz`.
 
     Args:
         backend: Where the table is.
@@ -45,29 +45,23 @@ class DerivedFiles:
             files = self._backend.files()
         return {name: size for name, size in files.items() if name.startswith(f"{self._kind}-")}
 
-    def newest(self) -> FileKey | None:
-        """The newest file's key. Nothing is loaded."""
+    def keys(self) -> list[FileKey]:
+        """The keys of the files of this layout. Nothing is loaded."""
         matches = filter(None, map(self._pattern.fullmatch, self.sizes()))
-        return max((tuple(map(int, match.groups())) for match in matches), default=None)
+        return [tuple(map(int, match.groups())) for match in matches]
 
-    def load(self, key: FileKey, slots: Slots) -> tuple[FileKey, dict[str, Array]] | None:
-        """A file's key and arrays, or `None` if it is missing, damaged or another table's.
+    def read(self, key: FileKey, slots: Slots) -> dict[str, Array] | None:
+        """A file's arrays, or `None` if it is missing, damaged or another table's."""
+        with (
+            contextlib.suppress(OSError),
+            self._backend.translate_errors(f"read the {self._kind} file of"),
+            self._backend.read_file(self._name(key)) as file,
+        ):
+            return read_arrays(file, self._fingerprint(key, slots))
+        return None
 
-        If a writer has just replaced the file, its successor is loaded.
-        """
-        try:
-            with (
-                self._backend.translate_errors(f"read the {self._kind} file of"),
-                self._backend.read_file(self._name(key)) as file,
-            ):
-                arrays = read_arrays(file, self._fingerprint(key, slots))
-        except OSError:
-            newer = self.newest()
-            return self.load(newer, slots) if newer and newer != key else None
-        return (key, arrays) if arrays else None
-
-    def save(self, key: FileKey, slots: Slots, arrays: Mapping[str, Array]) -> None:
-        """Write a file and remove the others. A failure is only logged: a reader may lack access."""
+    def write(self, key: FileKey, slots: Slots, arrays: Mapping[str, Array]) -> bool:
+        """Write a file. Returns whether that worked: a reader may have no write access."""
         try:
             with (
                 self._backend.translate_errors(f"save the {self._kind} file of"),
@@ -75,16 +69,36 @@ class DerivedFiles:
             ):
                 write_arrays(file, self._fingerprint(key, slots), arrays)
         except OSError as error:
-            logger.info("The %s is kept in memory only. %s", self._kind, error)
-        else:
-            self.remove(keep=key)
+            logger.info("The %s file is kept in memory only. %s", self._kind, error)
+            return False
+        return True
 
-    def remove(self, keep: FileKey | None = None) -> None:
-        """Remove every file of this kind but `keep`, as far as that is allowed."""
+    def delete(self, key: FileKey) -> None:
+        """Remove a file, if that is allowed."""
         with contextlib.suppress(OSError), self._backend.translate_errors("remove a file of"):
-            for name in self.sizes():
-                if keep is None or name != self._name(keep):
-                    self._backend.delete_file(name)
+            self._backend.delete_file(self._name(key))
+
+    def remove(self, keep: Collection[FileKey] = ()) -> None:
+        """Remove every other file of this kind, if that is allowed. Half-written ones go too."""
+        with contextlib.suppress(OSError), self._backend.translate_errors("remove a file of"):
+            for name in self.sizes().keys() - set(map(self._name, keep)):
+                self._backend.delete_file(name)
+
+    def newest(self) -> FileKey | None:
+        """The greatest key. This and the next two suit a kind that has one file at a time."""
+        return max(self.keys(), default=None)
+
+    def load(self, key: FileKey, slots: Slots) -> tuple[FileKey, dict[str, Array]] | None:
+        """A file's key and arrays, or its successor's if a writer has just replaced it."""
+        if arrays := self.read(key, slots):
+            return key, arrays
+        newer = self.newest()
+        return self.load(newer, slots) if newer and newer != key else None
+
+    def save(self, key: FileKey, slots: Slots, arrays: Mapping[str, Array]) -> None:
+        """Write a file in the stead of all others."""
+        if self.write(key, slots, arrays):
+            self.remove(keep=[key])
 
     def _name(self, key: FileKey) -> str:
         return "-".join([self._prefix, *map(str, key)]) + ".npz"

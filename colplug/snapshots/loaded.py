@@ -4,7 +4,6 @@ import logging
 import marshal
 import os
 import threading
-import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
@@ -12,8 +11,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from colplug.errors import StorageError
-from colplug.quantization.codec import Packed, even_parts
+from colplug.quantization.codec import Packed
 from colplug.snapshots.mapped_array import MappedArray
+from colplug.snapshots.read_size import READ_BYTES, ReadSize, memory_of
 from colplug.snapshots.slots import PerSlot, Slots
 from colplug.storage.rows import Row
 from colplug.storage.table import packed_of, rows_of
@@ -21,74 +21,110 @@ from colplug.utils.arrays import Array, GrowableArray, Ints, Mask, scatter
 
 logger = logging.getLogger(__name__)
 
-READ_VECTORS = 1 << 19  # How much is read from the table at a time.
+READ_VECTORS = 1 << 19  # How many are read from the table at a time.
+READ_ROWS = 16_384
 Store = TypeVar("Store", bound=GrowableArray)
 
 
+def vector_bytes(slots: Slots) -> int:
+    """What the live rows' stored vectors take."""
+    return slots.vector_count * slots.table.codec.row_bytes if slots.vector_count else 0
+
+
 class LoadedPassages(PerSlot, Generic[Store]):
-    def __init__(self, slots: Slots, array: Callable[[Array, int], Store]) -> None:
+    """A copy of the table, by slot, that takes at most about `budget` bytes."""
+
+    def __init__(self, slots: Slots, budget: int, array: Callable[[Array, int], Store]) -> None:
         super().__init__()
         codec = slots.table.codec
+        self._budget = budget
         self._codes = array(np.zeros((0, codec.row_bytes), np.uint8), slots.vector_count)
         self._means = array(np.zeros((0, codec.rotated), np.float16), slots.size)
         self._starts = GrowableArray(np.zeros(0, np.int64))
+        self._row_bytes = 0
+        self._read_size = ReadSize(READ_ROWS)
 
     @abstractmethod
-    def rows(self, which: Ints) -> list[Row]: ...
+    def rows(self, which: Ints) -> list[Row]:
+        """The rows of some live slots."""
 
     @abstractmethod
-    def _keep(self, rows: list[Row], live: Mask) -> None: ...
+    def fill(self, slots: Slots, *, wait: bool = False) -> bool:
+        """Load what `slots` add, or begin to. Returns whether this copy is still of use."""
+
+    @abstractmethod
+    def _keep(self, rows: list[Row], live: Mask) -> int:
+        """Append the rows of the `live` slots. Returns the bytes that they take."""
 
     def vectors(self, slots: Slots, which: Ints) -> Packed:
-        starts, means = self._starts.values[which], self._means.values.take(which, axis=0)
+        """The vectors of some live slots. Their codes are not copied."""
+        starts = self._starts.values[which]
+        means = self._means.values.take(which, axis=0)
         return Packed(self._codes.values, starts, slots.lengths[which], means)
 
+    def _fits(self, slots: Slots) -> bool:
+        """Whether the budget holds all the vectors, and the rows that have been read so far."""
+        codes = max(self._codes.values.nbytes, vector_bytes(slots))
+        return codes + self._means.values.nbytes + self._row_bytes <= self._budget
+
     def _stops(self, slots: Slots) -> Iterator[int]:
-        first = self.size
-        return (first + part.stop for part in even_parts(slots.lengths[first:], READ_VECTORS))
+        while self.size < slots.size:
+            yield self.size + self._read_size.rows_within(slots.lengths[self.size :], READ_VECTORS)
 
     def _extend(self, slots: Slots, which: Ints, live: Mask) -> None:
         names = [*Row._fields, *slots.table.vector_columns]
         data = slots.read(which, names) if len(which) else slots.table.schema.empty_table()
-        packed, rows = packed_of(data, slots.table.codec), rows_of(data)
+        packed = packed_of(data, slots.table.codec)
+        rows = rows_of(data)
         self._starts.extend(scatter(packed.starts + len(self._codes), live))
         self._means.extend(scatter(packed.means, live))
         self._codes.extend(packed.codes)
-        self._keep(rows, live)
+        size = self._keep(rows, live)
+        self._row_bytes += size
+        self._read_size.observe(len(rows), size)
 
 
 class InMemory(LoadedPassages[GrowableArray]):
-    def __init__(self, slots: Slots) -> None:
-        super().__init__(slots, GrowableArray)
-        self._rows: list[Any] = []
-        self._row_bytes = 0
+    """The copy in this process's own memory."""
 
-    @property
-    def bytes(self) -> int:
-        return self._codes.values.nbytes + self._means.values.nbytes + self._row_bytes
+    def __init__(self, slots: Slots, budget: int) -> None:
+        super().__init__(slots, budget, GrowableArray)
+        self._rows: list[Any] = []  # `None` for a slot that was dead when it was reached.
 
     def rows(self, which: Ints) -> list[Row]:
         return [self._rows[slot] for slot in which.tolist()]
 
-    def _keep(self, rows: list[Row], live: Mask) -> None:
+    def fill(self, slots: Slots, *, wait: bool = False) -> bool:
+        while self._fits(slots):
+            if self.size >= slots.size:
+                return True
+            self.advance(slots)
+        return False
+
+    def _keep(self, rows: list[Row], live: Mask) -> int:
         found = iter(rows)
-        self._row_bytes += sum(row.size for row in rows)
         self._rows += [next(found) if alive else None for alive in live.tolist()]
+        return sum(map(memory_of, rows))
 
 
 class OnDisk(LoadedPassages[MappedArray]):
-    """In scratch files, which fill while searches go on.
+    """The copy in scratch files, which fill while searches go on.
 
     LanceDB takes some thirty times as long to fetch a shortlist.
     """
 
-    def __init__(self, slots: Slots) -> None:
-        super().__init__(slots, MappedArray)
+    def __init__(self, slots: Slots, budget: int) -> None:
+        super().__init__(slots, budget, MappedArray)
         self._rows = MappedArray(np.zeros(0, np.uint8), 0)
         self._row_offsets = GrowableArray(np.zeros(1, np.int64))
-        self._stopping = threading.Event()
-        self.filling: threading.Thread | None = None
-        self.failed, self.process = False, os.getpid()
+        self._filler: threading.Thread | None = None
+        self._failed = False
+        self._process = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether a fork shares these files with its parent, and so must not append to them."""
+        return self._process != os.getpid()
 
     def vectors(self, slots: Slots, which: Ints) -> Packed:
         self._means.expect(which, np.ones_like(which))
@@ -99,42 +135,50 @@ class OnDisk(LoadedPassages[MappedArray]):
     def rows(self, which: Ints) -> list[Row]:
         starts, stops = self._row_offsets.values[[which, which + 1]]
         self._rows.expect(starts, stops - starts)
-        data, spans = self._rows.values.data, zip(starts.tolist(), stops.tolist(), strict=True)
+        data = self._rows.values.data
+        spans = zip(starts.tolist(), stops.tolist(), strict=True)
         return [Row._make(marshal.loads(data[start:stop])) for start, stop in spans]
 
-    def _keep(self, rows: list[Row], live: Mask) -> None:
+    def _keep(self, rows: list[Row], live: Mask) -> int:
         parts = [marshal.dumps(tuple(row)) for row in rows]
         sizes = scatter(np.array(list(map(len, parts)), np.int64), live)
         self._row_offsets.extend(len(self._rows) + np.cumsum(sizes))
         self._rows.extend(np.frombuffer(b"".join(parts), np.uint8))
+        return int(sizes.sum())
 
-    def is_ready(self, slots: Slots) -> bool:
-        """Whether `slots` are covered. A little is added at once, and more in the background."""
-        if self.failed or (self.filling and self.filling.is_alive()):
-            return False
-        if slots.lengths[self.size :].sum() <= READ_VECTORS:
-            return self._fill(slots)
-        thread = threading.Thread(target=self._fill, args=[slots], name="colplug", daemon=True)
-        thread.start()
-        weakref.finalize(self, _stop, self._stopping, thread)  # At exit, it must leave LanceDB.
-        self.filling = thread
-        return False
+    def fill(self, slots: Slots, *, wait: bool = False) -> bool:
+        """A little is added at once, and more in the background."""
+        if wait:
+            self._load(slots)
+        elif self._filler is None or not self._filler.is_alive():
+            if slots.lengths[self.size :].sum() <= READ_VECTORS:
+                self._load_quietly(slots, row_bytes=self._row_bytes + READ_BYTES)
+            if self.size < slots.size and not self._failed:
+                # A plain thread, so that a fork or an exit waits for one step and not for all.
+                self._filler = threading.Thread(
+                    target=self._load_quietly, args=[slots], name="colplug", daemon=True
+                )
+                self._filler.start()
+        return not self._failed
 
-    def _fill(self, slots: Slots) -> bool:
+    def _load(self, slots: Slots, row_bytes: float = np.inf) -> None:
+        """Take steps until `slots` are covered, or the rows take `row_bytes`."""
+        while self.size < slots.size and self._row_bytes < row_bytes:
+            if self._failed or not self._fits(slots):
+                self._failed = True
+                return
+            try:
+                self.advance(slots)
+            except StorageError:
+                raise
+            except OSError as error:
+                self._failed = True
+                logger.warning(
+                    "Vectors cannot be cached on disk, so searches are slower: %s", error
+                )
+
+    def _load_quietly(self, slots: Slots, row_bytes: float = np.inf) -> None:
         try:
-            self.catch_up(slots)
-        except StorageError:  # This version is gone. The next search brings a newer one.
-            return False
-        except OSError as error:
-            logger.warning("Vectors cannot be cached on disk, so searches are slower: %s", error)
-            self.failed = True
-        return not self.failed
-
-    def _stops(self, slots: Slots) -> Iterator[int]:
-        return (stop for stop in super()._stops(slots) if not self._stopping.is_set())
-
-
-def _stop(stopping: threading.Event, thread: threading.Thread) -> None:
-    stopping.set()
-    if thread is not threading.current_thread():
-        thread.join(60)
+            self._load(slots, row_bytes)
+        except StorageError as error:
+            logger.debug("The next search goes on filling the cache. %s", error)

@@ -13,8 +13,10 @@ import numpy as np
 from colplug.utils.array_files import cache_folder
 from colplug.utils.arrays import Array, GrowableArray, Ints
 
-_SCATTERED = 3_000  # More runs than this are a scan, which the system reads ahead by itself.
-_FAULTS, _WARY_READS = 32, 500  # After so many waits for the disk, so many reads are announced.
+_SCATTERED_RUNS = 3_000  # More runs than this are a scan, which the system reads ahead by itself.
+# After this many major page faults between two reads, so many reads are prefetched with madvise.
+_FAULTS = 32
+_PREFETCHED_READS = 500
 
 
 class MappedArray(GrowableArray):
@@ -23,37 +25,46 @@ class MappedArray(GrowableArray):
     def __init__(self, initial: Array, expected: int) -> None:
         super().__init__(initial, expected)
         self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, self._file.close).atexit = False  # A thread may yet be writing.
         self._mapped: mmap.mmap | None = None
-        self._faults, self._wary = sys.maxsize, 0
+        self._faults = sys.maxsize  # The process's count at the last read.
+        self._reads_to_prefetch = 0
 
     def extend(self, more: Array) -> None:
         end = len(self.values) + len(more)
+        self._file.seek(self.values.nbytes)  # On Windows, mapping a file rewinds it.
         self._file.write(more.data)
         self._file.flush()
         if end > len(self._buffer):
             room = 2 * max(end, self._expected)
-            self._file.truncate(size := max(1, room * more[0].nbytes))
+            size = max(1, room * more[0].nbytes)
+            self._file.truncate(size)
             self._mapped = mmap.mmap(self._file.fileno(), size)
             self._buffer = np.ndarray((room, *more.shape[1:]), more.dtype, self._mapped)
         self.values = self._buffer[:end]
         # Reading each page now maps it, which spares searches the page faults.
-        self.values[end - len(more) :].ravel()[:: mmap.PAGESIZE // more.itemsize].sum()
+        added = self.values[end - len(more) :].ravel()
+        added[:: mmap.PAGESIZE // more.itemsize].sum()
 
     def expect(self, starts: Ints, lengths: Ints) -> None:
-        """While the process is waiting for the disk, ask for all these runs of rows at once.
+        """Prefetch these runs of rows, if the process has lately been waiting for the disk.
 
         Left to itself, the system fetches them one by one, each with far more around it.
         """
-        if sys.platform != "win32" and self._mapped is not None and len(starts) <= _SCATTERED:
-            import resource
+        if sys.platform == "win32" or self._mapped is None or len(starts) > _SCATTERED_RUNS:
+            return
+        import resource
 
-            faults = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
-            self._wary = _WARY_READS if faults - self._faults > _FAULTS else self._wary - 1
-            self._faults = faults
-            if self._wary > 0:
-                width = self._buffer[:1].nbytes
-                firsts, stops = starts * width & -mmap.PAGESIZE, (starts + lengths) * width
-                for first, stop in zip(firsts.tolist(), stops.tolist(), strict=True):
-                    if stop > first:
-                        self._mapped.madvise(mmap.MADV_WILLNEED, first, stop - first)
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
+        if faults - self._faults > _FAULTS:
+            self._reads_to_prefetch = _PREFETCHED_READS
+        self._faults = faults
+        if self._reads_to_prefetch <= 0:
+            return
+        self._reads_to_prefetch -= 1
+        width = self._buffer[:1].nbytes
+        firsts = starts * width // mmap.PAGESIZE * mmap.PAGESIZE
+        stops = (starts + lengths) * width
+        for first, stop in zip(firsts.tolist(), stops.tolist(), strict=True):
+            if stop > first:
+                self._mapped.madvise(mmap.MADV_WILLNEED, first, stop - first)

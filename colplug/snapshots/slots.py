@@ -7,6 +7,7 @@ everything here is only appended to, and a version of the table is just a mask o
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,28 +18,36 @@ from colplug.utils.arrays import GrowableArray, Ints, Mask
 from colplug.utils.locks import Lock
 
 _SCAN_ROWS = 2_000  # From here on, reading a range of a column beats picking its rows.
+_NEWER_VERSIONS = 10  # How many a read tries in turn, when each is cleaned up under it.
 
 
 class StaleError(StorageError):
     """A version can no longer be read. The reader starts again on the newest."""
 
 
-class Numbering:
-    """Each slot's stamp, LanceDB row id and number of vectors, which all versions share."""
+class RowNumbers(NamedTuple):
+    """What is known of some rows without reading them, in the order of their stamps."""
 
-    def __init__(self) -> None:
-        self.numbers = tuple(GrowableArray(np.zeros(0, np.int64)) for _ in range(3))
-        self.spoiled = False  # Something kept by slot is out of step, so all must start afresh.
+    stamps: Ints
+    row_ids: Ints  # LanceDB's, which outlast compaction.
+    lengths: Ints  # The number of vectors.
+
+    def pick(self, which: Mask | Ints) -> "RowNumbers":
+        return RowNumbers(*(numbers[which] for numbers in self))
 
 
 class Slots:
-    """The slots as of one version. It never changes, so a search needs no lock."""
+    """The slots as of one version. They never change, so a search needs no lock."""
 
-    def __init__(self, table: Table, numbering: Numbering, live: Mask) -> None:
-        self.table, self.live, self.size = table, live, len(live)
-        self.numbering = numbering
-        self.stamps, self.row_ids, self.lengths = (c.values[: self.size] for c in numbering.numbers)
+    def __init__(self, table: Table, numbers: RowNumbers, live: Mask) -> None:
+        self.table = table
+        self.stamps, self.row_ids, self.lengths = numbers
+        self.live = live
+        self.size = len(live)
         self.count = int(np.count_nonzero(live))
+        self.spoiled = False
+        """Set when something kept by slot is out of step, so that all must start afresh."""
+        self._readable = table  # A newer version, once this one has been cleaned up.
 
     @functools.cached_property
     def vector_count(self) -> int:
@@ -68,19 +77,47 @@ class Slots:
         return slots[places]
 
     def read(self, slots: Ints, columns: list[str]) -> pa.Table:
-        """Some live rows, in the order of `slots`, which must ascend."""
-        stamps, columns = self.stamps[slots], [*columns, "stamp"]
-        if len(slots) >= _SCAN_ROWS and slots[-1] - slots[0] < 2 * len(slots):
-            data = self.table.scan(columns, f"stamp BETWEEN {stamps[0]} AND {stamps[-1]}")
+        """Some live rows, in the order of `slots`, which must ascend.
+
+        If this version has been cleaned up, a newer one serves as well while it has those rows.
+        """
+        for _ in range(_NEWER_VERSIONS):
+            table = self._readable
+            try:
+                return self._read(table, slots, columns)
+            except StaleError:
+                raise
+            except StorageError:
+                newer = Table.open(table.backend, table)
+                if not newer or newer.version <= table.version or newer.records != table.records:
+                    raise
+                self._readable = newer
+        return self._read(self._readable, slots, columns)
+
+    def _read(self, table: Table, slots: Ints, columns: list[str]) -> pa.Table:
+        stamps = self.stamps[slots]
+        columns = [*columns, "stamp"]
+        dense = len(slots) >= _SCAN_ROWS and slots[-1] - slots[0] < 2 * len(slots)
+        if dense:
+            data = table.scan(columns, f"stamp BETWEEN {stamps[0]} AND {stamps[-1]}")
         else:
-            data = self.table.take(self.row_ids[slots], columns)
-        if np.array_equal(found := data["stamp"].to_numpy(), stamps):
+            data = table.take(self.row_ids[slots], columns)
+        found = data["stamp"].to_numpy()
+        if np.array_equal(found, stamps):
             return data
         order = np.argsort(found)
-        places = np.searchsorted(found, stamps, sorter=order)
-        if not len(found) or not np.array_equal(found[order.take(places, mode="clip")], stamps):
-            raise StaleError(f"Rows of {self.table.backend} vanished while they were being read.")
-        return data.take(order[places])
+        positions = positions_in(found[order], stamps)
+        if positions is None:
+            raise StaleError(f"Rows of {table.backend} vanished while they were being read.")
+        return data.take(order[positions])
+
+
+def positions_in(ascending: Ints, wanted: Ints) -> Ints | None:
+    """Where each wanted number stands, or `None` if any is missing."""
+    positions = np.searchsorted(ascending, wanted)
+    if (positions == len(ascending)).any() or (ascending[positions] != wanted).any():
+        return None
+    return positions
 
 
 class PerSlot(ABC):
@@ -89,33 +126,45 @@ class PerSlot(ABC):
     def __init__(self) -> None:
         self._lock = Lock()
         self._known = GrowableArray(np.ones(0, bool))  # False for a row that was gone when reached.
-        self._version = 0
+        self._version = 0  # The newest that it was extended from.
         self._half_done = False
 
     @property
     def size(self) -> int:
+        """How many slots it covers."""
         return len(self._known)
 
     def catch_up(self, slots: Slots) -> None:
+        """Cover all of `slots`. Raises `StaleError` if one of its live rows was skipped as gone."""
         if self.size < slots.size:
             with self._lock:
-                self._version = max(self._version, slots.table.version)
                 for stop in self._stops(slots):
-                    self._step(slots, slots.live[self.size : stop])
+                    self._step(slots, stop)
         outrun = self._version > slots.table.version
-        if outrun and (slots.live > self._known.values[: slots.size]).any():
+        if outrun and (slots.live & ~self._known.values[: slots.size]).any():
             raise StaleError("A newer version was read first.")
+
+    def advance(self, slots: Slots) -> None:
+        """Take one step of `catch_up`, if any is left."""
+        with self._lock:
+            if self.size < slots.size:
+                self._step(slots, next(self._stops(slots)))
 
     def _restored(self, slots: Slots, known: Mask) -> None:
         """Note that the first slots were loaded from a file, which had those that are `known`."""
         self._known.extend(known.copy())
         self._version = slots.table.version
 
-    def _step(self, slots: Slots, live: Mask) -> None:
-        """Ctrl-C can stop a step between two arrays, and appending to those would mix up rows."""
+    def _step(self, slots: Slots, stop: int) -> None:
+        """Cover the slots up to `stop`.
+
+        Ctrl-C can end a step between two arrays, and appending to those would mix up rows.
+        """
         if self._half_done:
-            slots.numbering.spoiled = True
+            slots.spoiled = True
             raise StaleError(f"An earlier read of {slots.table.backend} was interrupted.")
+        live = slots.live[self.size : stop]
+        self._version = max(self._version, slots.table.version)
         self._half_done = True
         try:
             self._extend(slots, self.size + np.flatnonzero(live), live)

@@ -1,46 +1,49 @@
-"""Changing the table. The caller holds the place's lock from reading a version to committing."""
+"""Changing the table. The caller holds the backend's lock from reading a version to committing."""
 
 import datetime
 import functools
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
-
-import numpy as np
 
 from colplug.errors import CollectionNotFoundError, StorageError
 from colplug.quantization.codec import Codec, Packed
 from colplug.settings import Settings
 from colplug.storage.backends.base import Backend
 from colplug.storage.rows import Row
+from colplug.storage.stamps import new_stamps
 from colplug.storage.table import RECORD, one_of, record_of, to_arrow, vector_fields
 from colplug.utils.arrays import Ints
+from colplug.utils.parallel import submit
 
 RETENTION = 10.0  # Seconds for which an old version is kept. A reader that loses one starts again.
 _FRAGMENT_ROWS = 256  # Routine compaction leaves larger files alone, so that it stays quick.
 _FRAGMENTS = 30  # If it leaves more files than this, the smaller half is merged too.
 _TIER = 8  # Into files this many times as large, so that a row is seldom written again.
-_FOREVER = 1e9
+_DELETED_SHARE = 0.25  # Routine compaction rewrites a file once this much of it is deleted.
+_COMPACTION_MEMORY = {"batch_size": 256, "io_buffer_size": 128 << 20}
+_FOREVER = 1e9  # Seconds.
+_SHORTEST_RETENTION = 0.001
 _NO_COMPACTION = {"target_rows_per_fragment": 1, "materialize_deletions": False}
 
 
 class Commits:
-    """Each method is durable when it returns."""
+    """The changes that can be made to the newest version. Each is durable when it returns."""
 
-    def __init__(self, place: Backend) -> None:
-        self._backend = place
-        with place.translate_errors("open"):
-            self._lance = place.open()
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        with backend.translate_errors("open"):
+            self._lance = backend.open()
         if self._lance is None:
-            raise CollectionNotFoundError(f"The collection {place} has been removed.")
+            raise CollectionNotFoundError(f"The collection {backend} has been removed.")
 
     @property
     def version(self) -> int:
         return int(self._lance.version)
 
     def fragments(self) -> int:
+        """The number of data files."""
         return int(self._fragment_stats()["num_fragments"])
 
     def _fragment_stats(self) -> Any:
@@ -48,6 +51,7 @@ class Commits:
             return self._lance.stats()["fragment_stats"]
 
     def record(self, settings: Settings) -> None:
+        """Replace the table's settings."""
         self._record(record_of(settings))
 
     def prepare(self, codec: Codec) -> None:
@@ -68,7 +72,7 @@ class Commits:
 
         If no id of theirs can be in the table (`new`), they are appended, which needs no search.
         """
-        stamps = max(time.time_ns(), after + 1) + np.arange(len(rows))
+        stamps = new_stamps(self.version + 1, len(rows), after)
 
         def merge() -> None:
             data = to_arrow(rows, packed, stamps, self._lance.schema)
@@ -97,17 +101,18 @@ class Commits:
         def compact(rows: int) -> None:
             compaction = {
                 "target_rows_per_fragment": rows,
-                "materialize_deletions_threshold": 0.0 if thorough else 0.25,
-                "batch_size": 256,
-                "io_buffer_size": 128 << 20,
+                "materialize_deletions_threshold": 0.0 if thorough else _DELETED_SHARE,
+                **_COMPACTION_MEMORY,
             }
             self._optimize(compaction, _FOREVER)
 
         try:
-            compact(rows := large if thorough else _FRAGMENT_ROWS)
+            rows = large if thorough else _FRAGMENT_ROWS
+            compact(rows)
             # LanceDB merges no indexed file with an unindexed one, so a second round merges more.
             while (stats := self._fragment_stats())["num_fragments"] > _FRAGMENTS or thorough:
-                compact(rows := min(large, max(2 * rows, _TIER * stats["lengths"]["p50"])))
+                rows = min(large, max(2 * rows, _TIER * stats["lengths"]["p50"]))
+                compact(rows)
                 if rows == large:
                     break
         except StorageError:  # On a full disk, removing old versions makes room for the next try.
@@ -122,7 +127,7 @@ class Commits:
     def _optimize(self, compaction: dict[str, Any], retention: float) -> None:
         optimize = functools.partial(
             self._lance.optimize,
-            cleanup_older_than=datetime.timedelta(seconds=max(retention, 0.001)),
+            cleanup_older_than=datetime.timedelta(seconds=max(retention, _SHORTEST_RETENTION)),
             delete_unverified=self._backend.sole_writer,
             compaction_options=compaction,
         )
@@ -150,19 +155,17 @@ def _uninterrupted(work: Callable[[], None]) -> None:
     if threading.current_thread() is not threading.main_thread():
         work()
         return
-    outcome: Future[None] = Future()
+    permit: Future[None] = Future()  # Ctrl-C can come before `submit` has returned.
 
     def run() -> None:
-        if outcome.set_running_or_notify_cancel():
+        if permit.set_running_or_notify_cancel():
             try:
                 work()
-                outcome.set_result(None)
-            except BaseException as error:
-                outcome.set_exception(error)
+            finally:
+                permit.set_result(None)
 
     try:
-        threading.Thread(target=run, name="colplug-commit", daemon=True).start()
-        outcome.result()
+        submit(run).result()
     finally:
-        if not outcome.cancel():
-            wait([outcome])
+        if not permit.cancel():
+            wait([permit])

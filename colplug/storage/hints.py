@@ -6,6 +6,7 @@ import fnmatch
 from colplug.errors import IncompatibleTableError, StorageError
 from colplug.storage.backends.base import Backend
 
+_TABLES_SHOWN = 20
 _AGAIN = "whose vectors ColBERT cannot use. Add the documents again"
 _OTHER_STORES = {
     "chroma.sqlite3": f"a Chroma database, {_AGAIN}",
@@ -17,17 +18,19 @@ _OTHER_STORES = {
 }
 
 
-def refuse_table_folder(place: Backend) -> None:
-    if (uri := place.uri or "").endswith(".lance") and "_versions" in _entries(place):
+def refuse_table_folder(backend: Backend) -> None:
+    """Refuse an address that names a table's own folder, and not the one that holds it."""
+    uri = backend.uri or ""
+    if uri.endswith(".lance") and "_versions" in _entries(backend):
         folder, _, name = uri.removesuffix(".lance").replace("\\", "/").rpartition("/")
         raise IncompatibleTableError(
             f"{uri} is a table's own folder. Use the address {folder!r} and the name {name!r}."
         )
 
 
-def hints(place: Backend, *, tables: bool) -> list[str]:
+def hints(backend: Backend, *, tables: bool) -> list[str]:
     """Sentences on the other kinds of store that are there, and on the `tables`."""
-    entries = _entries(place)
+    entries = _entries(backend)
     found = [
         f"That folder holds {what}."
         for file, what in _OTHER_STORES.items()
@@ -35,14 +38,13 @@ def hints(place: Backend, *, tables: bool) -> list[str]:
     ]
     names = [repr(name.removesuffix(".lance")) for name in fnmatch.filter(entries, "*.lance")]
     if tables and names:
-        found.append(f"Tables there: {', '.join(names[:20])}{', …' * (len(names) > 20)}.")
+        shown = names if len(names) <= _TABLES_SHOWN else [*names[:_TABLES_SHOWN], "…"]
+        found.append(f"Tables there: {', '.join(shown)}.")
     return found
 
 
-def _entries(place: Backend) -> list[str]:
-    with (
-        contextlib.suppress(StorageError),
-        place.translate_errors("list"),
-    ):  # A hint is never worth an error.
-        return sorted(place.entries())
+def _entries(backend: Backend) -> list[str]:
+    """The names at the address, or none if it cannot be listed: a hint is not worth an error."""
+    with contextlib.suppress(StorageError), backend.translate_errors("list"):
+        return sorted(backend.entries())
     return []

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic import ValidationError
 
 from colplug.errors import IncompatibleTableError, StorageError
 from colplug.quantization.codec import Codec, Packed
@@ -33,6 +34,7 @@ def record_of(settings: Settings) -> str:
 
 
 def vector_fields(codec: Codec) -> list[pa.Field]:
+    """The columns that hold vectors stored by this codec."""
     record = {RECORD: json.dumps({"dimension": codec.dimension, "rotation": codec.signs})}
     if codec.bits == 16:
         vector = pa.list_(pa.float16(), codec.dimension)
@@ -44,7 +46,7 @@ def vector_fields(codec: Codec) -> list[pa.Field]:
 
 
 def to_arrow(rows: Sequence[Row], packed: Packed, stamps: Ints, schema: pa.Schema) -> pa.Table:
-    """`packed` must be compact."""
+    """Rows in the table's schema. `packed` must be compact."""
     vector = schema.field("vectors").type.value_type
     values = packed.codes.view(vector.value_type.to_pandas_dtype()).ravel()
     columns: dict[str, Any] = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
@@ -62,6 +64,7 @@ def rows_of(data: pa.Table) -> list[Row]:
 
 
 def packed_of(data: pa.Table, codec: Codec) -> Packed:
+    """A copy of the stored vectors in some rows."""
     vectors = _whole(data["vectors"])
     offsets = vectors.offsets.to_numpy().astype(np.int64)
     codes = vectors.flatten().flatten().to_numpy().view(np.uint8).reshape(-1, codec.row_bytes)
@@ -93,47 +96,47 @@ def is_damage(error: Exception) -> bool:
 
 
 class Table:
-    """One version of a table. It never moves on, so threads can share it."""
+    """One version of a table. It never moves on, so threads can share it.
 
-    def __init__(self, place: Backend, lance: Any, previous: "Table | None" = None) -> None:
-        self.backend, self.lance = place, lance
+    Where `previous` has the same records, its settings and codec are reused.
+    """
+
+    def __init__(self, backend: Backend, lance: Any, previous: "Table | None" = None) -> None:
+        self.backend = backend
+        self.lance = lance
         self.version: int = lance.version
         self.schema: pa.Schema = lance.schema
-        self._records = self._record("text"), self._record("vectors")
-        if previous is not None and previous._records == self._records:
+        self.records: tuple[bytes | None, ...] = self._record("text"), self._record("vectors")
+        """The settings and the rotation as stored. Where they are equal, so are stored vectors."""
+        if previous is not None and previous.records == self.records:
             self.settings: Settings = previous.settings
             self._codec: Codec | None = previous._codec
             return
-        record, vectors = (json.loads(text or "{}") for text in self._records)
-        if "format" not in record:
-            raise IncompatibleTableError(
-                f"The table {place} was not made by colplug, so it is left alone. Use another name."
-            )
-        if record["format"] > FORMAT:
-            raise IncompatibleTableError(
-                f"The table {place} has format {record['format']}, and this colplug reads up to "
-                f"{FORMAT}. Upgrade colplug."
-            )
-        self.settings = Settings(**record, dimension=vectors.get("dimension"))
+        record, vectors = (json.loads(text or "{}") for text in self.records)
+        self.settings = _read_settings(record, vectors.get("dimension"), backend)
         self._codec = Codec(self.settings.storage, **vectors) if vectors else None
 
     @staticmethod
-    def open(place: Backend, previous: "Table | None" = None) -> "Table | None":
-        """LanceDB's caches go by version number, so they are kept only while history goes on."""
-        with place.translate_errors("open"):
-            if (lance := place.open(fresh=previous is None)) is None:
-                return None
-            table = Table(place, lance, previous)
-        if previous is None or (
-            previous.settings.table_id == table.settings.table_id
-            and previous.version <= table.version
-        ):
-            return table
-        return Table.open(place)
+    def open(
+        backend: Backend, previous: "Table | None" = None, *, fresh: bool = False
+    ) -> "Table | None":
+        """The newest version, or `None` if there is no table.
+
+        LanceDB's caches go by version number. With `fresh` they are dropped, which is needed
+        wherever the table may have another history than the one that they were filled from.
+        """
+        with backend.translate_errors("open"):
+            lance = backend.open(fresh=fresh)
+            return None if lance is None else Table(backend, lance, previous)
 
     def _record(self, column: str) -> bytes | None:
         metadata = self.schema.field(column).metadata if column in self.schema.names else None
         return (metadata or {}).get(RECORD.encode())
+
+    def stores_like(self, other: "Table") -> bool:
+        """Whether the same stored bytes stand for the same vectors in both."""
+        same_storage = self.settings.storage == other.settings.storage
+        return same_storage and self._record("vectors") == other._record("vectors")
 
     @property
     def codec(self) -> Codec:
@@ -150,12 +153,13 @@ class Table:
             return int(self.lance.count_rows())
 
     def scan(self, columns: list[str], where: str | None = None) -> pa.Table:
+        """Some columns of the rows that match an SQL condition, or of all."""
         with self.backend.translate_errors("read"):
             query = self.lance.search().select(columns)
             return (query.where(where) if where else query).to_arrow()
 
     def take(self, row_ids: Ints, columns: list[str]) -> pa.Table:
-        """In no particular order."""
+        """The rows with these LanceDB ids, in no particular order."""
         with self.backend.translate_errors("read"):
             return self.lance.take_row_ids(row_ids.tolist()).select(columns).to_arrow()
 
@@ -171,6 +175,27 @@ class Table:
         return found["_rowid"].to_numpy().astype(np.int64), found["_score"].to_numpy()
 
 
+def _read_settings(record: dict[str, Any], dimension: int | None, backend: Backend) -> Settings:
+    """The settings in a table's record, unless it is someone else's or a newer colplug's."""
+    if "format" not in record:
+        raise IncompatibleTableError(
+            f"The table {backend} was not made by colplug, so it is left alone. Use another name."
+        )
+    if isinstance(record["format"], int) and record["format"] > FORMAT:
+        raise IncompatibleTableError(
+            f"The table {backend} has format {record['format']}, and this colplug reads up to "
+            f"{FORMAT}. Upgrade colplug."
+        )
+    try:
+        return Settings.model_validate(record | {"dimension": dimension})
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0]) if error.errors()[0]["loc"] else "settings"
+        raise IncompatibleTableError(
+            f"The table {backend} has {name}={record.get(name)!r}, which this colplug does not "
+            "know. Upgrade colplug."
+        ) from None
+
+
 def one_of(column: str, numbers: Ints) -> str:
-    """SQL is built from numbers alone, never from a user's text."""
+    """An SQL condition. SQL is built from numbers alone, never from a user's text."""
     return f"{column} IN ({','.join(map(str, numbers.tolist()))})"

@@ -13,24 +13,35 @@ from colplug.utils.arrays import Array
 
 logger = logging.getLogger(__name__)
 
+_FINGERPRINT = "owner"  # Its name within a file.
+
 
 def cache_folder() -> Path:
     """For what belongs to this machine rather than to a table."""
     return Path(os.environ.get("COLPLUG_CACHE") or platformdirs.user_cache_dir("colplug"))
 
 
-def write_arrays(file: IO[bytes], owner: str, arrays: Mapping[str, Array]) -> None:
-    """Write `arrays` as an `.npz` file. `owner` says what they were derived from."""
-    contents: dict[str, Any] = {"owner": np.array(owner), **arrays}
+def scratch_folder() -> Path | None:
+    """For large temporary files: the cache folder, or `None` for the system's if it is unusable."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return cache_folder() if os.access(cache_folder(), os.W_OK) else None
+
+
+def write_arrays(file: IO[bytes], fingerprint: str, arrays: Mapping[str, Array]) -> None:
+    """Write `arrays` as an `.npz` file. `fingerprint` says what they were derived from."""
+    contents: dict[str, Any] = {_FINGERPRINT: np.array(fingerprint), **arrays}
     np.savez(file, allow_pickle=False, **contents)
 
 
-def read_arrays(file: IO[bytes], owner: str) -> dict[str, Array] | None:
-    """The arrays, or `None` if the file is another owner's or fails its zip checksums."""
+def read_arrays(file: IO[bytes], fingerprint: str) -> dict[str, Array] | None:
+    """The arrays, or `None` if the file has another fingerprint or fails its checksums."""
     try:
-        with np.load(file, allow_pickle=False) as bundle:
-            if str(bundle["owner"]) == owner:
-                return {name: bundle[name] for name in bundle.files if name != "owner"}
+        with np.load(file, allow_pickle=False) as saved:
+            if str(saved[_FINGERPRINT]) == fingerprint:
+                return {name: saved[name] for name in saved.files if name != _FINGERPRINT}
     except Exception as error:  # Damage surfaces as almost any error of zipfile or NumPy.
         logger.warning("Rebuilding a damaged derived file (%s).", error)
     return None

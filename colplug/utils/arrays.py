@@ -15,12 +15,14 @@ Array = NDArray[Any]
 TokenVectors = NDArray[np.float32]
 """One row a token: shape (tokens, dimension)."""
 
+_CACHE_LINE = 64  # Bytes.
+
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Zeros that start on a 64-byte boundary, so that no vector load straddles two cache lines."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
@@ -46,7 +48,7 @@ def ranges(starts: Array, lengths: Array) -> Ints:
 
 
 def scatter(values: Array, where: Mask) -> Array:
-    """`values` at the true places of `where`, and zeros between them."""
+    """`values` at the true positions of `where`, and zeros between them."""
     if len(values) == len(where):
         return values
     spread = np.zeros((len(where), *values.shape[1:]), values.dtype)
@@ -68,7 +70,8 @@ class GrowableArray:
         return len(self.values)
 
     def extend(self, more: Array) -> None:
-        start, end = len(self.values), len(self.values) + len(more)
+        start = len(self.values)
+        end = start + len(more)
         if not (start or self._expected) and more.dtype == self.values.dtype and more.flags.carray:
             self._buffer = self.values = more  # A large first part is not copied.
             return

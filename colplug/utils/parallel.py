@@ -75,17 +75,26 @@ def spread(
 
 
 def submit(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
-    """Run `work` on an idle thread, or on a new one. Reusing a thread saves half a millisecond."""
-    future: Future[Result] = Future()
+    """Have another thread help this one with `work`. A fork or an exit waits for it to end."""
     caller = threading.get_ident()
 
-    def run() -> None:
+    def run() -> Result:
         with Busy(helping=caller):
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(work(*arguments))
-                except BaseException as error:
-                    future.set_exception(error)
+            return work(*arguments)
+
+    return submit_ungated(run)
+
+
+def submit_ungated(work: Callable[[], Result]) -> Future[Result]:
+    """Run `work` on an idle thread, or on a new one. Reusing a thread saves half a millisecond."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
 
     idle = _idle_threads(threading_epoch())
     try:

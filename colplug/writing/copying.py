@@ -1,149 +1,151 @@
-"""Writes one table from another, with the stored vectors wherever those will do."""
+"""Writes one table from one version of another, with the stored vectors wherever those will do."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
 
-from colplug.encoding.encoder import Encoder
+from colplug.encoding.protocol import TokenEncoder
 from colplug.filters.tree import Filter
 from colplug.quantization.codec import Packed
+from colplug.quantization.specs import STORAGE_SPECS
 from colplug.settings import Settings
 from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
-from colplug.storage.backends.base import Backend
 from colplug.storage.rows import Row, digest_of
 from colplug.storage.table import Table
+from colplug.utils.arrays import Ints
 from colplug.writing.batches import Batch, Item
+from colplug.writing.save_mark import SaveMark
+from colplug.writing.spool import Spool
 from colplug.writing.writer import Writer
 
-_VECTORS = 250_000
-_SAVED = "saved"  # Marks a saved copy. It holds the last stamp saved, or nothing during a save.
-_FIDELITY = {"int2": 0, "int4": 1, "float16": 2}
+Overwrite = bool | Literal["saved"]
 
 
 def is_same_table(one: SnapshotTracker, other: SnapshotTracker) -> bool:
-    """A table's id is not enough, as a copy of its folder has it too."""
-    first, second = (
-        (f.backend.uri, f.backend.name, f.current().table.settings.table_id) for f in (one, other)
-    )
-    return first == second
+    """Whether two handles have one table. Its id is not enough: a copy of its folder has it too."""
+
+    def identity(tracker: SnapshotTracker) -> object:
+        backend = tracker.backend
+        return backend.location(), backend.name, tracker.current().table.settings.table_id
+
+    return identity(one) == identity(other)
 
 
-@contextlib.contextmanager
-def claim(
-    target: SnapshotTracker,
-    overwrite: bool | Literal["saved"],
+def copy_table(
     source: SnapshotTracker,
+    target: Writer,
     scope: Filter | None,
-) -> Iterator[None]:
-    """Refuse to copy over passages that the caller has not given up."""
-    place, occupied = target.backend, target.current().count
-    if occupied and not overwrite:
+    model: TokenEncoder | None,
+    overwrite: Overwrite,
+) -> None:
+    """Make the target hold the source's passages within `scope`.
+
+    Only rows that the target had at the start are replaced or deleted. What other writers commit
+    meanwhile stays, as if it had been written just after the copy.
+    """
+    tracker = target.tracker
+    backend = tracker.backend
+
+    def claim(snapshot: Snapshot) -> tuple[Ints, SaveMark | None]:
+        mark = _check_overwrite(snapshot, overwrite, source, scope)
+        return snapshot.stamps[snapshot.mask(scope)], mark
+
+    old_stamps, mark = tracker.read(claim)
+    with Spool(source, scope) as spool:
+        if mark is not None:
+            before = mark
+            mark = tracker.read(lambda snapshot: before.before_save(snapshot, spool.ids))
+            mark.write(backend)
+        ids = transfer(spool, target, scope, model, replaceable=old_stamps)
+    if len(old_stamps):
+        target.delete(lambda snapshot: snapshot.live & np.isin(snapshot.stamps, old_stamps))
+    if mark is not None:
+        tracker.read(lambda snapshot: mark.after_save(snapshot, ids)).write(backend)
+
+
+def _check_overwrite(
+    target: Snapshot, overwrite: Overwrite, source: SnapshotTracker, scope: Filter | None
+) -> SaveMark | None:
+    """Refuse to copy over passages that the caller has not given up. Returns a save's mark."""
+    backend = target.table.backend
+    if target.count and not overwrite:
         raise FileExistsError(
-            f"The collection {place} already holds passages. Pass overwrite=True."
+            f"The collection {backend} already holds passages. Pass overwrite=True."
         )
     if overwrite != "saved":
-        yield
-        return
-    if occupied and not _holds_only_a_save(target, source, scope):
-        raise FileExistsError(
-            f"The collection {place} holds passages that no save put there, and saving would "
-            "delete them. Save to another folder or name, add to it by opening it with uri=, or "
-            "drop it first."
-        )
-    _mark(place, "")
-    yield
-    _mark(place, str(target.current().last_stamp))
-
-
-def _mark(place: Backend, stamp: str) -> None:
-    with place.translate_errors("write to"), place.write_file(_SAVED) as file:
-        file.write(f"{stamp}\n".encode())
-
-
-def _holds_only_a_save(
-    target: SnapshotTracker, source: SnapshotTracker, scope: Filter | None
-) -> bool:
-    """Passages that were written since do not count if the source has their ids too."""
-    with target.backend.translate_errors("read"):
-        if _SAVED not in target.backend.files():
-            return False
-        with target.backend.read_file(_SAVED) as file:
-            stamp = file.read().strip()
-    if not stamp.isdigit():  # The last save was cut short.
-        return True
-
-    def newer(snapshot: Snapshot) -> list[str]:
-        mask = snapshot.mask(scope) & (snapshot.stamps > int(stamp))
-        return snapshot.column("id").values(np.flatnonzero(mask))
-
-    ids = target.read(newer)
-    return len(source.read(lambda snapshot: snapshot.find("id", ids, scope))) == len(ids)
+        return None
+    if not target.count:
+        return SaveMark()
+    mark = SaveMark.read(backend)
+    if mark is not None:
+        # Passages that others added do not count if the source has their ids too.
+        unsaved = target.mask(scope, mark.unsaved(target))
+        ids = target.column("id").values(np.flatnonzero(unsaved))
+        if len(source.read(lambda snapshot: snapshot.find("id", ids, scope))) == len(ids):
+            return mark
+    raise FileExistsError(
+        f"The collection {backend} holds passages that no save put there, and saving would "
+        "delete them. Save to another folder or name, add to it by opening it with uri=, or "
+        "drop it first."
+    )
 
 
 def transfer(
-    source: SnapshotTracker,
-    chosen: Filter | None,
+    spool: Spool,
     target: Writer,
     scope: Filter | None,
-    model: Encoder | None,
+    model: TokenEncoder | None,
+    replaceable: Ints | None = None,
 ) -> list[str]:
-    """Write the `chosen` passages within `scope`. `model` is the target's, if it may differ."""
-    table = source.current().table
-    same = _same_model(table.settings, target.settings(), model)
-    if same and table.settings.dimension:
-        target.adopt(table)
-    total = source.read(lambda snapshot: int(np.count_nonzero(snapshot.mask(chosen))))
-    items = _items(source, chosen, target, encode=not same)
-    return target.write((Batch([item], []) for item in items), scope, total)
+    """Write a version's passages within `scope`. Returns the ids of those that were written.
+
+    `model` is the target's, if it may differ from the source's. `replaceable` is as for `write`.
+    """
+    source = spool.table
+    same_model = _same_model(source.settings, target.settings(), model)
+    if same_model and source.settings.dimension:
+        target.adopt(source)
+    table = target.snapshot().table
+
+    def item_of(row: Row, packed: Packed) -> Item:
+        if same_model:
+            return _converted(row, packed, source, table)
+        return Item(row._replace(digest=digest_of(row.text_to_encode)), None)
+
+    groups = (Batch([item_of(row, packed)], []) for row, packed in spool)
+    packed_for = table if same_model else None
+    return target.write(groups, scope, len(spool), replaceable=replaceable, packed_for=packed_for)
 
 
-def _same_model(source: Settings, target: Settings, model: Encoder | None) -> bool:
+def _same_model(source: Settings, target: Settings, model: TokenEncoder | None) -> bool:
     """Whether the source's vectors mean the same in the target. Weights count, not their folder."""
     if (source.window, source.overlap) != (target.window, target.overlap):
         return False
     if source.revision is None:  # Every vector is the user's own.
         return model is None or source.model == target.model
-    return source.revision == (target.revision or (model.revision if model else source.revision))
+    if target.revision is not None:
+        revision, digest = target.revision, target.model_digest
+    elif model is not None:
+        revision, digest = model.revision, model.model_digest
+    else:
+        return True
+    return revision == source.revision or (digest is not None and digest == source.model_digest)
 
 
-def _items(
-    source: SnapshotTracker, scope: Filter | None, target: Writer, *, encode: bool
-) -> Iterator[Item]:
-    """The passages in the order of writing. One that changes meanwhile comes again at the end."""
-    after = -1
-    while step := source.read(lambda snapshot: _step(snapshot, scope, after, target, encode)):  # noqa: B023
-        after, items = step
-        yield from items
-
-
-def _step(
-    snapshot: Snapshot, scope: Filter | None, after: int, target: Writer, encode: bool
-) -> tuple[int, list[Item]] | None:
-    slots = np.flatnonzero(snapshot.mask(scope) & (snapshot.stamps > after))[:5_000]
-    if not len(slots):
-        return None
-    slots = slots[: 1 + np.searchsorted(np.cumsum(snapshot.lengths[slots]), _VECTORS)]
-    rows, last = snapshot.rows(slots), int(snapshot.stamps[slots[-1]])
-    if encode:
-        return last, [
-            Item(row._replace(digest=digest_of(row.text_to_encode)), None) for row in rows
-        ]
-    old, new = snapshot.table, target.snapshot().table
-    packed = snapshot.vectors(slots)
-    return last, [_converted(row, packed.passage(i), old, new) for i, row in enumerate(rows)]
-
-
-def _converted(row: Row, packed: Packed, old: Table, new: Table) -> Item:
-    was, now = old.settings, new.settings
-    as_many = (was.pool_factor, was.dimension) == (now.pool_factor, now.dimension)
-    if as_many and (was.storage, old.codec.signs) == (now.storage, new.codec.signs):
+def _converted(row: Row, packed: Packed, source: Table, target: Table) -> Item:
+    """One passage of the source, with its vectors in the best form for the target."""
+    old = source.settings
+    new = target.settings
+    same_shape = (old.pool_factor, old.dimension) == (new.pool_factor, new.dimension)
+    if same_shape and source.stores_like(target):
         return Item(row, packed)
     # Detail that storage has lost is encoded again, unless the vectors were the user's own.
-    coarser = _FIDELITY[was.storage] < _FIDELITY[now.storage]
-    if row.digest and (coarser or was.pool_factor not in (1, now.pool_factor)):
+    coarser = STORAGE_SPECS[old.storage].fidelity < STORAGE_SPECS[new.storage].fidelity
+    pooled_otherwise = old.pool_factor not in (1, new.pool_factor)
+    if row.digest and (coarser or pooled_otherwise):
         return Item(row, None)
-    vectors = old.codec.unrotate(old.codec.unpack(packed))
-    return Item(row, new.codec.pack([vectors]) if as_many else vectors)  # Not pooled twice.
+    vectors = source.codec.unrotate(source.codec.unpack(packed))
+    if same_shape:  # They are packed here, so that they are not pooled a second time.
+        return Item(row, target.codec.pack([vectors]))
+    return Item(row, vectors)

@@ -1,17 +1,13 @@
 """Keeps a table quick and small with no call to `optimize`. A failure here never fails a write."""
 
-import atexit
 import contextlib
-import functools
 import logging
-import threading
 import time
-import weakref
-from collections.abc import Callable
 
 from colplug.errors import ColplugError
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.commits import RETENTION, Commits
+from colplug.writing.later import Later
 
 logger = logging.getLogger(__name__)
 
@@ -20,40 +16,27 @@ _CROWDED = 90  # So many files call for one sooner. At 100, LanceDB prints a war
 _CHECK = 8  # Commits between counts of the files.
 _COMMIT_ROWS = 8  # What a commit itself leaves to tidy, counted in rows.
 _UNINDEXED_ROWS = 256
+_UNINDEXED_SHARE = 0.05  # Or this much of a large table, where updating the index takes longer.
 _INDEXING_SHARE = 0.1  # Of a run of writes, the time that updating LanceDB's indexes may take.
 
 
-class _Later(threading.Thread):
-    """Work that is done after a pause, or at exit if that comes first, unless it is cancelled."""
-
-    def __init__(self, work: Callable[[], None], pause: float) -> None:
-        super().__init__(name="colplug-upkeep", daemon=True)
-        self._work, self._pause, self._cancelled = work, pause, False
-        self.due = threading.Event()
-        self.start()
-        _waiting().add(self)
-
-    def run(self) -> None:
-        self.due.wait(self._pause)
-        if not self._cancelled:
-            self._work()
-        del self._work
-
-    def cancel(self) -> None:
-        self._cancelled = True
-        self.due.set()
-
-
 class Maintenance:
+    """Decides when one handle compacts its table, and removes old versions."""
+
     def __init__(self, tracker: SnapshotTracker) -> None:
-        self._tracker, self._backend = tracker, tracker.backend
+        self._tracker = tracker
+        self._backend = tracker.backend
         self._untidy = 0  # Roughly, the rows written or deleted since everything was tidy.
-        self._unindexed = 0
-        self._rested = 0.0  # The time from which indexing is within its share again.
-        self._timer: _Later | None = None
+        self._unindexed = 0  # The rows that LanceDB's index of ids lacks.
+        self._rested_at = 0.0  # The time from which indexing is within its share again.
+        self.pending: Later | None = None
+        """The tidying up that follows a pause in writing."""
 
     def after_commit(self, commits: Commits, before: int, rows: int) -> None:
-        """Called under the lock, when `rows` have changed since version `before`."""
+        """Count a commit of `rows` rows on version `before`, and compact if that is due.
+
+        The caller holds the lock.
+        """
         self._cancel()
         self._untidy += rows + _COMMIT_ROWS
         self._unindexed += rows
@@ -63,15 +46,18 @@ class Maintenance:
                 if overdue or commits.fragments() >= _CROWDED:
                     self._routine(commits)
         if self._untidy >= _UNINDEXED_ROWS:
-            self._timer = _Later(self.finish, RETENTION)
+            self.pending = Later(self.finish, RETENTION)
 
     def after_write(self, total: int) -> None:
-        """Updating LanceDB's indexes takes longer in a larger table, so it waits for more rows."""
+        """Tidy up if the write was large for a table that now has `total` rows."""
         start = time.monotonic()
-        if self._unindexed >= max(_UNINDEXED_ROWS, total // 20) and start >= self._rested:
+        if (
+            self._unindexed >= max(_UNINDEXED_ROWS, total * _UNINDEXED_SHARE)
+            and start >= self._rested_at
+        ):
             with self._backend.lock():
                 self._routine(self._commits())
-            self._rested = start + (time.monotonic() - start) / _INDEXING_SHARE
+            self._rested_at = start + (time.monotonic() - start) / _INDEXING_SHARE
 
     def _routine(self, commits: Commits) -> None:
         self._unindexed = 0  # Even if this fails, or every later write would pay for another try.
@@ -81,7 +67,7 @@ class Maintenance:
             logger.warning("The write is safe, but tidying up failed. %s", error)
 
     def optimize(self, *, thorough: bool = True) -> None:
-        """Called under the lock. It keeps no old version, as there may be no later chance."""
+        """Tidy up, and keep no old version: there may be no later chance. It needs the lock."""
         self._commits().tidy(0, thorough=thorough)
         self.reset()
 
@@ -97,6 +83,7 @@ class Maintenance:
             logger.info("Tidying up is left to the next writer. %s", error)
 
     def reset(self) -> None:
+        """Note that there is nothing left to tidy."""
         self._cancel()
         self._untidy = self._unindexed = 0
 
@@ -105,19 +92,5 @@ class Maintenance:
         return Commits(self._backend)
 
     def _cancel(self) -> None:
-        if timer := self._timer:
-            timer.cancel()
-
-
-@functools.cache
-def _waiting() -> weakref.WeakSet[_Later]:
-    """What to finish at exit. No thread may be in LanceDB while the interpreter is taken down."""
-    waiting: weakref.WeakSet[_Later] = weakref.WeakSet()
-
-    @atexit.register
-    def finish() -> None:
-        for later in list(waiting):
-            later.due.set()
-            later.join(60)
-
-    return waiting
+        if pending := self.pending:
+            pending.cancel()

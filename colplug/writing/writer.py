@@ -4,12 +4,19 @@ import contextlib
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from colplug.encoding.resolver import SettingsResolver
-from colplug.errors import CollectionNotFoundError, ColplugError, IncompatibleTableError, ScopeError
+from colplug.errors import (
+    CollectionNotFoundError,
+    ColplugError,
+    IncompatibleTableError,
+    ScopeError,
+    StorageError,
+)
 from colplug.filters.evaluate import matches
 from colplug.filters.tree import Filter
 from colplug.quantization.codec import Codec, Packed, new_rotation
@@ -19,41 +26,63 @@ from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.commits import Commits
 from colplug.storage.rows import Row
-from colplug.storage.table import Table, new_schema
+from colplug.storage.table import Table, new_schema, record_of
 from colplug.utils.arrays import Ints, Mask
 from colplug.writing.batches import Batch, Item, batches_of
 from colplug.writing.maintenance import Maintenance
-from colplug.writing.vectors import pack_items, stored_vectors
+from colplug.writing.vectors import Advance, ByDigest, pack_items, stored_vectors
 
 logger = logging.getLogger(__name__)
 
-_NONE = np.zeros(0, np.int64)
+_NO_STAMPS = np.zeros(0, np.int64)
 _BAR_DELAY = 2.0  # Seconds of work before a progress bar appears.
 
 
+class _Terms(NamedTuple):
+    """The arguments of `Writer.write` that hold for each of its batches."""
+
+    scope: Filter | None
+    replaceable: Ints | None
+    packed_for: Table | None
+
+
+class _Plan(NamedTuple):
+    """What a batch does to the newest version."""
+
+    snapshot: Snapshot
+    spared: set[str]  # The batch's ids that are not written, as their rows may not be replaced.
+    remove: Ints  # The stamps of the replaced sources' rows.
+
+
 class Writer:
+    """Makes a table, and commits changes to it. Text is encoded outside the writers' lock."""
+
     def __init__(
         self, tracker: SnapshotTracker, indexes: Indexes, resolver: SettingsResolver, create: bool
     ) -> None:
-        self._tracker, self._indexes, self._resolver = tracker, indexes, resolver
-        self._backend, self._create = tracker.backend, create
+        self.tracker = tracker
         self.maintenance = Maintenance(tracker)
+        self._backend = tracker.backend
+        self._indexes = indexes
+        self._resolver = resolver
+        self._create = create
 
     def snapshot(self) -> Snapshot:
         """The newest version, of a table that is made first if it is missing and may be."""
         try:
-            return self._tracker.current()
+            return self.tracker.current()
         except CollectionNotFoundError:
             if not self._create:
                 raise
+        schema = new_schema(self._resolver.new_settings())
         with self._backend.lock():
-            if Table.open(self._backend) is None:
+            if Table.open(self._backend, fresh=True) is None:
                 with self._backend.translate_errors("create"):
-                    self._backend.create(new_schema(self._resolver.new_settings()))
-        return self._tracker.current()
+                    self._backend.create(schema)
+        return self.tracker.current()
 
     def settings(self) -> Settings:
-        """Those under which the next write is stored."""
+        """The settings under which the next write is stored."""
         return self._resolver.effective_settings(self.snapshot().table.settings)
 
     def write(
@@ -63,21 +92,35 @@ class Writer:
         total: int | None,
         *,
         index: bool = True,
+        replaceable: Ints | None = None,
+        packed_for: Table | None = None,
     ) -> list[str]:
-        """Encode and commit batch by batch. Returns the ids in the order given."""
+        """Encode and commit batch by batch. Returns the ids written, in the order given.
+
+        Args:
+            groups: Each is committed whole.
+            scope: What every item must match, and every row that it replaces.
+            total: The number of items, for the progress bar.
+            index: Whether the indexes are brought up to date afterwards.
+            replaceable: If given, only rows with these stamps are replaced. An item whose id
+                another row has is left out.
+            packed_for: The table in whose stored form some items' vectors are.
+        """
+        terms = _Terms(scope, replaceable, packed_for)
         ids: list[str] = []
         with _progress(total) as advance:
             for batch in batches_of(groups):
-                ids += [item.row.id for item in batch.items]
-                latest = list({item.row.id: item for item in batch.items}.values())
-                advance(len(batch.items) - len(latest))
-                self._write(Batch(latest, batch.replaced), scope, advance)
+                distinct = list({item.row.id: item for item in batch.items}.values())
+                advance(len(batch.items) - len(distinct))
+                spared = self._write(Batch(distinct, batch.replaced), terms, advance)
+                ids += [item.row.id for item in batch.items if item.row.id not in spared]
         self._finish(len(ids), index=index)
         return ids
 
     def delete(self, choose: Callable[[Snapshot], Mask]) -> int:
+        """Delete the live rows that `choose` picks from the newest version. Returns how many."""
         with self._backend.lock():
-            snapshot, mask = self._tracker.read(lambda snapshot: (snapshot, choose(snapshot)))
+            snapshot, mask = self.tracker.read(lambda snapshot: (snapshot, choose(snapshot)))
             count = self._delete(snapshot, snapshot.stamps[mask])
         self._finish(count)
         return count
@@ -93,74 +136,74 @@ class Writer:
             return snapshot, rows, snapshot.vectors(slots) if rows else None
 
         with self._backend.lock():
-            snapshot, rows, packed = self._tracker.read(plan)
+            snapshot, rows, packed = self.tracker.read(plan)
             if packed is not None:
                 self._upsert(snapshot, rows, packed.compact())
         self._finish(len(rows))
 
     def adopt(self, source: Table) -> None:
         """Have an empty table take another's model revision and layout, to hold its vectors."""
-        codec = source.codec
-        self._prepare(self.snapshot().table, codec.dimension, codec.signs, source.settings.revision)
+        table = self.snapshot().table
+        settled = self._resolver.settled_by_copy(table.settings, source.settings)
+        self._settle(table, settled, source.codec.signs)
 
     def optimize(self) -> None:
         with self._backend.lock():
             self.maintenance.optimize()
-        self._tracker.read(lambda snapshot: self._indexes.after_write(snapshot, thorough=True))
+        self.tracker.read(lambda snapshot: self._indexes.after_write(snapshot, thorough=True))
 
     def drop(self) -> None:
         with self._backend.lock():
             self.maintenance.reset()
-            self._tracker.current()  # Only a table of ours is ever removed.
+            self.tracker.current()  # Only a table of ours is ever removed.
             with self._backend.translate_errors("drop"):
                 self._backend.drop()
-        self._tracker.forget()
+        self.tracker.forget()
 
-    def _write(self, batch: Batch, scope: Filter | None, advance: Callable[[int], object]) -> None:
-        """Encode without the lock. If the table is made anew meanwhile, start again."""
-        rows, packed = [item.row for item in batch.items], None
+    def _write(self, batch: Batch, terms: _Terms, advance: Advance) -> set[str]:
+        """Encode and commit one batch. Returns the ids that were spared."""
+        rows = [item.row for item in batch.items]
         table = self._table_for(batch.items)
+        if terms.packed_for is not None and not table.stores_like(terms.packed_for):
+            raise StorageError(f"The collection {self._backend} was replaced during the copy.")
 
-        def reusable(snapshot: Snapshot) -> dict[object, Packed]:
-            return stored_vectors(snapshot, batch.items) if _same(snapshot.table, table) else {}
+        def reusable(snapshot: Snapshot) -> ByDigest:
+            same_table = snapshot.table.records == table.records
+            return stored_vectors(snapshot, batch.items) if same_table else {}
 
-        def plan(snapshot: Snapshot) -> tuple[Snapshot, Ints]:
-            check_scope(snapshot, rows, scope)
-            if not batch.replaced:
-                return snapshot, _NONE
-            old = snapshot.mask(scope, snapshot.having("source", batch.replaced))
-            return snapshot, snapshot.stamps[old]
-
+        packed = None
         if rows:
-            known = self._tracker.read(reusable)
-            packed = pack_items(
-                batch.items, known, table, lambda: self._resolver.encoder(table.settings), advance
-            )
+            stored = self.tracker.read(reusable)
+            packed = pack_items(batch.items, stored, table, self._resolver, advance)
         with self._backend.lock():
-            snapshot, remove = self._tracker.read(plan)
-            if same := _same(snapshot.table, table):
-                if packed is None:
-                    self._delete(snapshot, remove)
-                else:
-                    self._upsert(snapshot, rows, packed, remove)
-        if not same:
-            self._write(batch, scope, lambda _: None)
+            plan = self.tracker.read(lambda snapshot: _plan(snapshot, batch, terms))
+            if plan.snapshot.table.records == table.records:
+                written = [i for i, row in enumerate(rows) if row.id not in plan.spared]
+                if packed is None or not written:
+                    self._delete(plan.snapshot, plan.remove)
+                    return plan.spared
+                if plan.spared:
+                    rows = [rows[i] for i in written]
+                    packed = packed.pick(np.array(written)).compact()
+                self._upsert(plan.snapshot, rows, packed, plan.remove)
+                return plan.spared
+        # The table was made anew while the batch was encoded.
+        return self._write(batch, terms, lambda _: None)
 
     def _table_for(self, items: list[Item]) -> Table:
         """The table, once it records the dimension and the model revision that the items need."""
         given = {item.vectors.shape[1] for item in items if isinstance(item.vectors, np.ndarray)}
-        texts = any(item.vectors is None for item in items)
+        has_text = any(item.vectors is None for item in items)
         while True:
             table = self.snapshot().table
             settings = table.settings
-            if texts and settings.revision is None:
-                encoder = self._resolver.encoder(settings)
-                dimension, revision = encoder.dimension, encoder.revision
+            if has_text and settings.revision is None:
+                settled = self._resolver.settled_by_text(settings)
             elif given and settings.dimension is None:
-                dimension, revision = min(given), None
+                settled = self._resolver.settled_by_vectors(settings, min(given))
             else:
                 break
-            self._prepare(table, dimension, new_rotation(dimension), revision)
+            self._settle(table, settled)
         if given - {settings.dimension}:
             raise IncompatibleTableError(
                 f"This collection holds vectors of {settings.dimension} dimensions, "
@@ -168,51 +211,62 @@ class Writer:
             )
         return table
 
-    def _prepare(
-        self, seen: Table, dimension: int, rotation: list[str], revision: str | None
-    ) -> None:
-        """Record these, unless another writer has recorded anything since `seen`."""
+    def _settle(self, seen: Table, settled: Settings, rotation: list[str] | None = None) -> None:
+        """Record what a first write decides, unless another has recorded anything since `seen`.
+
+        The model comes first and its revision last, so that no crash between the commits leaves
+        vector columns under another's model, or a revision without those columns.
+        """
+        assert settled.dimension is not None
         with self._backend.lock():
-            if (settings := self._tracker.current().table.settings) != seen.settings:
+            if self.tracker.current().table.settings != seen.settings:
                 return
-            # The model comes first and its revision last, so that no crash between the commits
-            # leaves vector columns under another's model, or a revision without those columns.
-            if (settings := self._resolver.effective_settings(settings)) != seen.settings:
-                Commits(self._backend).record(settings)
-            if settings.dimension is None:
-                Commits(self._backend).prepare(Codec(settings.storage, dimension, rotation))
-            if settings.revision is None and revision is not None:
-                Commits(self._backend).record(settings.model_copy(update={"revision": revision}))
+            if seen.settings.dimension is None:
+                if record_of(settled.unpinned()) != record_of(seen.settings):
+                    Commits(self._backend).record(settled.unpinned())
+                rotation = rotation or new_rotation(settled.dimension)
+                Commits(self._backend).prepare(Codec(settled.storage, settled.dimension, rotation))
+            if settled.revision != seen.settings.revision:
+                Commits(self._backend).record(settled)
 
     def _upsert(
-        self, snapshot: Snapshot, rows: list[Row], packed: Packed, remove: Ints = _NONE
+        self, snapshot: Snapshot, rows: list[Row], packed: Packed, remove: Ints = _NO_STAMPS
     ) -> None:
-        ids, commits = [row.id for row in rows], Commits(self._backend)
-        certain = self._backend.sole_writer and commits.version == snapshot.table.version
-        new = certain and not snapshot.having("id", ids).any()
-        commits.upsert(rows, packed, snapshot.last_stamp, remove, new=new)
-        self.maintenance.after_commit(commits, snapshot.table.version, len(rows))
+        commits = Commits(self._backend)
+        ids = [row.id for row in rows]
+        all_new = self._is_newest(snapshot, commits) and not snapshot.having("id", ids).any()
+        commits.upsert(rows, packed, snapshot.last_stamp, remove, new=all_new)
+        self._after_commit(snapshot, commits, len(rows))
 
     def _delete(self, snapshot: Snapshot, stamps: Ints) -> int:
         if len(stamps):
             commits = Commits(self._backend)
-            commits.delete(None if len(stamps) == snapshot.count else stamps)
-            self.maintenance.after_commit(commits, snapshot.table.version, len(stamps))
+            everything = len(stamps) == snapshot.count and commits.version == snapshot.table.version
+            commits.delete(None if everything else stamps)
+            self._after_commit(snapshot, commits, len(stamps))
         return len(stamps)
 
+    def _is_newest(self, snapshot: Snapshot, commits: Commits) -> bool:
+        """Whether it is certain that no other commit comes between the snapshot and ours."""
+        return self._backend.sole_writer and commits.version == snapshot.table.version
+
+    def _after_commit(self, snapshot: Snapshot, commits: Commits, rows: int) -> None:
+        self.tracker.committed(snapshot.table.version, commits.version)
+        self.maintenance.after_commit(commits, snapshot.table.version, rows)
+
     def _finish(self, changed: int, *, index: bool = True) -> None:
-        """The write is durable by now, so a failure here must not look like its failure."""
+        """Update the indexes. The write is durable, so a failure here must not look like its."""
         try:
             if changed and index:
-                self.maintenance.after_write(self._tracker.current().count)
-                self._tracker.read(self._indexes.after_write)
+                self.maintenance.after_write(self.tracker.current().count)
+                self.tracker.read(self._indexes.after_write)
         except ColplugError as error:
             logger.warning("The write is safe, but indexing it failed. %s", error)
 
 
 @contextlib.contextmanager
-def _progress(total: int | None) -> Iterator[Callable[[int], object]]:
-    """A bar only where a person watches. Even a disabled one starts a thread and a semaphore."""
+def _progress(total: int | None) -> Iterator[Advance]:
+    """A progress bar, only where a person watches: even a disabled one starts a thread."""
     if "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
         with tqdm(total=total, unit=" passages", delay=_BAR_DELAY, leave=False) as bar:
             yield bar.update
@@ -220,20 +274,33 @@ def _progress(total: int | None) -> Iterator[Callable[[int], object]]:
         yield lambda _: None
 
 
-def _same(table: Table, other: Table) -> bool:
-    return table.settings.table_id == other.settings.table_id
+def _plan(snapshot: Snapshot, batch: Batch, terms: _Terms) -> _Plan:
+    scope, replaceable, _ = terms
+    rows = [item.row for item in batch.items]
+    check_scope(snapshot, rows, scope)
+    spared: set[str] = set()
+    if replaceable is not None:
+        existing = snapshot.find("id", [row.id for row in rows])
+        may_go = np.isin(snapshot.stamps[list(existing.values())], replaceable)
+        spared = {passage_id for passage_id, go in zip(existing, may_go, strict=True) if not go}
+    remove = _NO_STAMPS
+    if batch.replaced:
+        remove = snapshot.stamps[snapshot.mask(scope, snapshot.having("source", batch.replaced))]
+    return _Plan(snapshot, spared, remove)
 
 
 def check_scope(snapshot: Snapshot, rows: list[Row], scope: Filter | None) -> None:
-    """A write through a view must land inside it, and overwrite nothing outside it."""
+    """Refuse a write through a view unless it lands inside, and overwrites nothing outside."""
     if scope is None or not rows:
         return
-    if not (inside := matches(scope, rows)).all():
+    inside = matches(scope, rows)
+    if not inside.all():
         raise ScopeError(
             f"The passage {rows[inside.argmin()].id!r} does not match this view's scope. "
             "Give it metadata that does."
         )
     existing = snapshot.having("id", [row.id for row in rows])
-    if len(taken := np.flatnonzero(existing & ~snapshot.mask(scope, existing))):
-        key = snapshot.column("id").values(taken[:1])[0]
-        raise ScopeError(f"The id {key!r} is taken by a passage outside this view's scope.")
+    taken = np.flatnonzero(existing & ~snapshot.mask(scope, existing))
+    if len(taken):
+        passage_id = snapshot.column("id").values(taken[:1])[0]
+        raise ScopeError(f"The id {passage_id!r} is taken by a passage outside this view's scope.")

@@ -5,56 +5,68 @@ whole term takes it over. Each side reads only its own clock, so clocks need not
 """
 
 import contextlib
+import io
 import json
 import random
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
-from obstore.store import S3Store
+from colplug.storage.backends.bucket import Bucket
+from colplug.utils.locks import Lock
+from colplug.utils.parallel import start_thread
 
 TERM = 20.0  # Seconds: how long a writer that was killed holds up the others.
-_RENEWALS = 5  # In a term.
+_RELEASED = 0.0  # The term of a lease that is free.
+_RENEWALS_A_TERM = 5
+_FIRST_PAUSE = 0.01  # Seconds between a waiter's reads. It doubles each time.
 _LONGEST_PAUSE = 0.5
 
 
-class Lease:
-    """One thread at a time may hold it."""
+class _Record(NamedTuple):
+    """What the object says. Its tag is `None` if there is no object."""
 
-    def __init__(self, store: S3Store, path: str) -> None:
-        self._store, self._path = store, path
+    tag: str | None
+    holder: str
+    term: float
+
+
+class Lease:
+    """One table's lease. One thread at a time may hold it."""
+
+    def __init__(self, bucket: Bucket, path: str) -> None:
+        self._bucket = bucket
+        self._path = path
         self._tag: str | None = None  # Of the object as we last wrote it; None once it is lost.
         self._holder = ""
-        self._renewed = 0.0
-        self._renewing = threading.Lock()
+        self._renewed_at = 0.0
+        self._renewing = Lock()
 
     @contextlib.contextmanager
     def held(self, fence: Callable[[], None]) -> Iterator[None]:
-        """`fence` is called after a takeover, to shut out a holder that was only slow."""
-        taken_over, done = self._acquire(), threading.Event()
-        beating = threading.Thread(target=self._beat, args=[done], name="colplug", daemon=True)
-        beating.start()
-        fenced = not taken_over
+        """Hold the lease. After a takeover, `fence` shuts out a holder that was only slow."""
+        must_fence = self._acquire()
+        done = threading.Event()
+        renewer = start_thread(lambda: self._keep_renewing(done))
         try:
-            if taken_over:
+            if must_fence:
                 fence()
-                fenced = True
+                must_fence = False
             yield
         finally:
             done.set()
-            beating.join()
-            # The release is a conditional write too: a delete could remove a successor's lease.
-            # One that is not released runs out, and whoever takes it over does the fencing.
-            if not fenced:
+            renewer.join()
+            if must_fence:  # Left to run out, so that whoever takes it over does the fencing.
                 self._tag = None
-            with contextlib.suppress(BaseError, OSError):
-                self._renew(0)
+            # The release is a conditional write too: a delete could remove a successor's lease.
+            with contextlib.suppress(Exception):
+                self._renew(_RELEASED)
 
     def is_held(self) -> bool:
-        """The store is asked only if the renewals have fallen behind."""
-        if time.monotonic() - self._renewed > TERM / 2:
+        """Whether the lease is still ours. The store is asked only if renewals are behind."""
+        if time.monotonic() - self._renewed_at > TERM / 2:
             self._renew(TERM)
         return self._tag is not None
 
@@ -63,19 +75,22 @@ class Lease:
         self._holder = uuid.uuid4().hex
         if self._tag is not None and self._write(self._tag, TERM):
             return False  # Nobody has held it since we did.
-        seen, since, pause = None, 0.0, 0.01
+        seen_tag = None
+        seen_at = 0.0
+        pause = _FIRST_PAUSE
         while True:
-            tag, _, term = self._read()
-            if tag != seen:
-                seen, since = tag, time.monotonic()
-            if time.monotonic() - since >= term and self._write(tag, TERM):
-                return term > 0
+            record = self._read()
+            if record.tag != seen_tag:
+                seen_tag = record.tag
+                seen_at = time.monotonic()
+            if time.monotonic() - seen_at >= record.term and self._write(record.tag, TERM):
+                return record.term != _RELEASED
             time.sleep(random.uniform(pause / 2, pause))
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    def _beat(self, done: threading.Event) -> None:
-        while not done.wait(TERM / _RENEWALS):
-            with contextlib.suppress(BaseError, OSError):  # `is_held` reports a lasting failure.
+    def _keep_renewing(self, done: threading.Event) -> None:
+        while not done.wait(TERM / _RENEWALS_A_TERM):
+            with contextlib.suppress(Exception):  # `is_held` reports a lasting failure.
                 self._renew(TERM)
 
     def _renew(self, term: float) -> None:
@@ -83,52 +98,43 @@ class Lease:
             if self._tag is not None:
                 self._write(self._tag, term)
 
-    def _read(self) -> tuple[str | None, str, float]:
-        """The object's tag, its holder and its term, which is 0 if it is free."""
+    def _read(self) -> _Record:
         try:
-            found = self._store.get(self._path)
+            content, tag = self._bucket.get(self._path)
         except FileNotFoundError:
-            return None, "", 0
-        tag = found.meta["e_tag"]
+            return _Record(None, "", _RELEASED)
         try:
-            record = json.loads(bytes(found.bytes()))
-            return tag, str(record["holder"]), float(record["term"])
+            fields = json.loads(content)
+            return _Record(tag, str(fields["holder"]), float(fields["term"]))
         except (ValueError, KeyError, TypeError):
-            return tag, "", TERM
+            return _Record(tag, "", TERM)
 
     def _write(self, tag: str | None, term: float) -> bool:
+        """Set the term if the object still has this tag. Returns whether the lease is ours."""
         # A tag is a hash of the content, so no two writes may have the same.
-        record = {"holder": self._holder, "term": term, "nonce": uuid.uuid4().hex}
-        started = time.monotonic()
-        self._tag = _put_if(self._store, self._path, json.dumps(record).encode(), tag)
+        fields = {"holder": self._holder, "term": term, "nonce": uuid.uuid4().hex}
+        started_at = time.monotonic()
+        self._tag = self._bucket.put_if(self._path, json.dumps(fields).encode(), tag)
         if self._tag is None:  # An earlier write of ours may have landed, with its answer lost.
-            tag, holder, found = self._read()
-            if holder != self._holder:
+            record = self._read()
+            if record.holder != self._holder:
                 return False
-            self._tag = tag
-            return found == term or self._write(tag, term)
-        self._renewed = started
+            self._tag = record.tag
+            return record.term == term or self._write(record.tag, term)
+        self._renewed_at = started_at
         return True
 
 
-def _put_if(store: S3Store, path: str, content: bytes, tag: str | None) -> str | None:
-    """Write if the object has this tag, or with `None` is missing. Returns the new tag if so."""
-    try:
-        return store.put(path, content, mode="create" if tag is None else {"e_tag": tag})["e_tag"]
-    except (AlreadyExistsError, PreconditionError, FileNotFoundError):
-        return None
-
-
-def honours_conditions(store: S3Store, prefix: str) -> bool:
-    """Some stores accept a conditional write and ignore the condition, which loses commits."""
+def honours_conditions(bucket: Bucket, prefix: str) -> bool:
+    """Whether conditional writes work. Some stores ignore the condition, which loses commits."""
     path = f"{prefix}-{uuid.uuid4().hex}"
-    first = store.put(path, b"1")["e_tag"]
+    first_tag = bucket.put(path, io.BytesIO(b"1"))
     try:
         return (
-            _put_if(store, path, b"2", None) is None
-            and _put_if(store, path, b"3", first) is not None
-            and _put_if(store, path, b"4", first) is None
+            bucket.put_if(path, b"2", None) is None
+            and bucket.put_if(path, b"3", first_tag) is not None
+            and bucket.put_if(path, b"4", first_tag) is None
         )
     finally:
-        with contextlib.suppress(BaseError, OSError):
-            store.delete(path)
+        with contextlib.suppress(Exception):
+            bucket.delete(path)

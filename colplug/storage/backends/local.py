@@ -19,32 +19,40 @@ import filelock
 import pyarrow as pa
 
 from colplug.errors import IncompatibleTableError
-from colplug.storage.backends.base import DERIVED, Backend
+from colplug.storage.backends.base import DERIVED, Backend, VersionToken, manifest_name, version_of
+from colplug.storage.backends.disk import file_sizes, sync_to_disk, walk
 from colplug.storage.table import is_damage, read_through
+from colplug.utils.locks import Lock
 
 logger = logging.getLogger(__name__)
 
-_LAST = 2**64 - 1  # A manifest is named after this less its version, so the newest sorts first.
+_LOCK_POLL = 0.003  # Seconds between tries for the lock file.
+_MANIFEST_END = b"LANC"
 _HINT = "latest_version_hint.json"  # LanceDB does without it if it is torn or out of date.
 _UNFINISHED = re.compile(r"(#\d+|[/\\]\.tmp\w{6})$")  # A file that LanceDB has yet to rename.
 
 
 class LocalBackend(Backend):
+    """A table in a folder. Links in its path are followed anew each time, so they can be moved."""
+
     def __init__(self, uri: str | os.PathLike[str], name: str) -> None:
-        if (path := os.fspath(uri)).startswith("file://"):
-            path = urllib.request.url2pathname(urllib.parse.urlparse(path).path)
-        self._root = Path(path).expanduser().resolve()
+        self._root = _absolute(os.fspath(uri))
         super().__init__(str(self._root), name, None)
         self._folder = self._root / f"{name}.lance"
         self._versions = str(self._folder / "_versions")
         self._derived = self._folder / DERIVED
         self._marker = self._derived / "synced"  # Holds the last version known to be on disk.
-        self._synced: set[tuple[str, int]] = set()
-        self._threads, self._holder = threading.Lock(), 0
+        self._synced: set[tuple[str, int]] = set()  # The path and inode of each synced file.
+        self._thread_lock = Lock()
+        self._holder = 0  # The thread that holds the lock.
         self._checked = False  # Only a power cut tears a version, and no handle outlives one.
         self._stuck: int | None = None  # The last whole version, while torn ones follow it.
 
+    def location(self) -> str:
+        return str(self._folder.resolve())
+
     def open(self, *, fresh: bool = False) -> Any:
+        """The newest whole version. The first call looks for what a power cut may have torn."""
         if not self._folder.is_dir():  # Connecting would make the folder of a mistyped path.
             return None
         if fresh:
@@ -68,25 +76,24 @@ class LocalBackend(Backend):
                 return self._set_aside(torn, table)
 
     def _manifests(self) -> list[Path]:
-        """The newest comes first."""
+        """The manifests' paths, newest first."""
         return sorted(Path(self._versions).glob("[0-9]" * 20 + ".manifest"))
 
     def _last_whole(self, manifests: list[Path]) -> tuple[Any, list[Path]]:
         """The newest version that a power cut has not torn, and the manifests after it."""
         synced = self._last_synced()
-        for place, manifest in enumerate(manifests):
-            version = _LAST - int(manifest.stem)
-            if not manifest.read_bytes().endswith(b"LANC"):
+        for position, manifest in enumerate(manifests):
+            version = version_of(manifest.name) or 0
+            if not manifest.read_bytes().endswith(_MANIFEST_END):
                 continue
             try:
-                table = (
-                    self._as_of(manifest)
-                    if place
-                    else self.connect(fresh=True).open_table(self.name)
-                )
+                if position == 0:
+                    table = self.connect(fresh=True).open_table(self.name)
+                else:
+                    table = self._as_of(manifest)
                 if table.version > synced:
                     read_through(table, synced)
-                return table, manifests[:place]
+                return table, manifests[:position]
             except Exception as error:
                 # Neither a passing error nor harm to a synced version is a reason to give it up.
                 if version <= synced or not is_damage(error):
@@ -94,16 +101,19 @@ class LocalBackend(Backend):
         return super().open(fresh=True), []
 
     def _as_of(self, manifest: Path) -> Any:
-        """LanceDB opens no version while the newest is torn, so it is shown a folder of links."""
+        """An older version. LanceDB opens none beside a torn one, so it gets a folder of links."""
         links = Path(tempfile.mkdtemp(prefix="colplug-"))
         view = LocalBackend(links, self.name)
-        weakref.finalize(view, shutil.rmtree, links, ignore_errors=True)
         Path(view._versions).mkdir(parents=True)
         shutil.copy(manifest, view._versions)
         for part in ("data", "_deletions", "_indices", "_transactions"):
             (view._folder / part).symlink_to(self._folder / part, target_is_directory=True)
-        table = view.connect().open_table(self.name)
-        table.colplug_view = view  # The links last as long as the table does.
+        try:
+            table = view.connect().open_table(self.name)
+        except BaseException:
+            _remove_links(links, os.getpid())
+            raise
+        weakref.finalize(table, _remove_links, links, os.getpid())
         return table
 
     def _set_aside(self, torn: list[Path], table: Any) -> Any:
@@ -112,16 +122,20 @@ class LocalBackend(Backend):
             logger.warning(
                 "The last %d commit(s) to %s never reached the disk whole, as after a power cut. "
                 "It opens at version %d, the last whole one.",
-                *(len(torn), self, table.version),
+                len(torn),
+                self,
+                table.version,
             )
         if torn and self._holder == threading.get_ident():
             for manifest in torn:
                 manifest.rename(self._derived / f"torn-{uuid.uuid4().hex}-{manifest.name}")
-            _fsync(self._versions)
+            sync_to_disk([self._versions])
             self._synced = set()
             self.sync(table.version)
-            table, torn = super().open(fresh=True), []
-        self._checked, self._stuck = not torn, table.version if torn else None
+            table = super().open(fresh=True)
+            torn = []
+        self._checked = not torn
+        self._stuck = table.version if torn else None
         return table
 
     def _last_synced(self) -> int:
@@ -144,43 +158,68 @@ class LocalBackend(Backend):
             new.replace(self._folder)
         finally:
             shutil.rmtree(new, ignore_errors=True)
-        for folder in (self._root, *self._root.parents):
+        root = self._root.resolve()
+        for folder in (root, *root.parents):
             with contextlib.suppress(OSError):
-                _fsync(str(folder))
+                sync_to_disk([str(folder)])
 
     def drop(self) -> None:
         self._folder.rename(self._root / f".{self.name}.dropped-{uuid.uuid4().hex}")
-        _fsync(str(self._root))
+        sync_to_disk([str(self._root)])
         self._sweep()
 
     def _sweep(self) -> None:
         """Remove dropped tables and half-made ones, also those that a killed process left."""
-        name, token = re.escape(self.name), "[0-9a-f]{32}"
+        name = re.escape(self.name)
+        token = "[0-9a-f]{32}"
         for path in self._root.iterdir():
             if re.fullmatch(rf"{name}\.new-{token}\.lance|\.{name}\.dropped-{token}", path.name):
                 shutil.rmtree(path)
 
-    def version_token(self) -> object:
+    def version_token(self) -> VersionToken | None:
         try:
-            status = os.stat(self._versions)  # noqa: PTH116 - this runs on every search.
+            folder = os.stat(self._versions)  # noqa: PTH116 - pathlib is slow for every search.
+            names = sorted(os.listdir(self._versions))  # noqa: PTH208
         except OSError:
             return None
-        return status.st_ino, status.st_mtime_ns
+        version = next(filter(None, map(version_of, names)), 0)
+        return VersionToken(version, self._fingerprint(version, folder), folder.st_mtime_ns)
 
-    def unchanged(self, state: object, version: int) -> bool:
-        """A folder's time is too coarse to show every commit, so the next one is looked for."""
-        following = f"{self._versions}/{_LAST - version - 1:020}.manifest"
-        newest = version == self._stuck or not os.access(following, os.F_OK)
-        return newest and self.version_token() == state
+    def fingerprint(self, version: int) -> object:
+        try:
+            return self._fingerprint(version, os.stat(self._versions))  # noqa: PTH116
+        except OSError:
+            return None
+
+    def _fingerprint(self, version: int, folder: os.stat_result) -> object:
+        """No program can keep a file's inode and ctime while it changes or replaces the file."""
+        try:
+            file = os.stat(f"{self._versions}/{manifest_name(version)}")  # noqa: PTH116
+        except OSError:
+            return None
+        return folder.st_ino, file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns
+
+    def unchanged(self, token: VersionToken | None, version: int) -> bool:
+        """Three system calls, and no listing. A folder's time is too coarse to show each commit."""
+        following = f"{self._versions}/{manifest_name(version + 1)}"
+        if token is None or (version != self._stuck and os.access(following, os.F_OK)):
+            return False
+        try:
+            folder = os.stat(self._versions)  # noqa: PTH116
+        except OSError:
+            return False
+        if folder.st_mtime_ns != token.activity:
+            return False
+        return self._fingerprint(token.version, folder) == token.fingerprint
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
         """The lock file is outside the table, so that it outlasts a drop. A crash releases it."""
         file = filelock.FileLock(self._root / f".{self.name}.lock")
-        with self._threads:
+        with self._thread_lock:
             with self.translate_errors("write to"):
                 self._root.mkdir(parents=True, exist_ok=True)
-                file.acquire(poll_interval=0.003)
+                file.acquire(poll_interval=_LOCK_POLL)
             self._holder = threading.get_ident()
             try:
                 yield
@@ -197,24 +236,25 @@ class LocalBackend(Backend):
 
     def _sync(self, folder: Path) -> None:
         """Sync every file that this handle has not synced yet, and the folders that hold them."""
-        files = {(entry.path, entry.inode()) for entry in _walk(str(folder))}
+        files = {(entry.path, entry.inode()) for entry in walk(str(folder))}
         new = {path for path, _ in files - self._synced if not path.endswith(_HINT)}
         unfinished = {path for path in new if _UNFINISHED.search(path) and Path(path).is_file()}
         for path in unfinished:  # Their writer was killed: it would have held the lock.
             Path(path).unlink(missing_ok=True)
-        for path in (new - unfinished) | {os.path.dirname(path) for path in new}:  # noqa: PTH120
-            _fsync(path)
+        folders = {os.path.dirname(path) for path in new}  # noqa: PTH120
+        sync_to_disk(list((new - unfinished) | folders))
         self._synced = files
 
     def entries(self) -> list[str]:
         return [path.name for path in self._root.iterdir()]
 
     def table_bytes(self) -> int:
-        return sum(_sizes(_walk(str(self._folder))).values())
+        return sum(file_sizes(str(self._folder)).values())
 
     def files(self) -> dict[str, int]:
-        entries = _walk(str(self._derived)) if self._derived.is_dir() else iter(())
-        return {Path(path).name: size for path, size in _sizes(entries).items()}
+        if not self._derived.is_dir():
+            return {}
+        return {Path(path).name: size for path, size in file_sizes(str(self._derived)).items()}
 
     def read_file(self, name: str) -> IO[bytes]:
         return (self._derived / name).open("rb")
@@ -234,30 +274,16 @@ class LocalBackend(Backend):
         (self._derived / name).unlink(missing_ok=True)
 
 
-def _walk(folder: str) -> Iterator[os.DirEntry[str]]:
-    """Every file and folder below one, but for the derived ones."""
-    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name != DERIVED:
-                yield entry
-                if entry.is_dir():
-                    yield from _walk(entry.path)
+def _absolute(uri: str) -> Path:
+    """The folder that an address names. Links are kept, but for those that a `..` follows."""
+    if uri.startswith("file://"):
+        uri = urllib.request.url2pathname(urllib.parse.urlparse(uri).path)
+    path = Path()
+    for part in Path(uri).expanduser().absolute().parts:
+        path = path.resolve().parent if part == os.pardir else path / part
+    return path
 
 
-def _sizes(entries: Iterator[os.DirEntry[str]]) -> dict[str, int]:
-    sizes = {}
-    for entry in entries:
-        with contextlib.suppress(FileNotFoundError):
-            if entry.is_file():
-                sizes[entry.path] = entry.stat().st_size
-    return sizes
-
-
-def _fsync(path: str) -> None:
-    windows = os.name == "nt"  # It syncs only files, and only those open for writing.
-    if not (windows and Path(path).is_dir()):
-        descriptor = os.open(path, os.O_RDWR if windows else os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _remove_links(links: Path, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child leaves its parent's alone.
+        shutil.rmtree(links, ignore_errors=True)

@@ -14,7 +14,7 @@ IN_MEMORY = (None, "memory://", ":memory:")
 def locate(
     uri: str | os.PathLike[str] | None, name: str, options: Mapping[str, str] | None
 ) -> Backend:
-    """The place that a user's arguments name."""
+    """The backend that a user's arguments name."""
     if not isinstance(name, str) or not re.fullmatch(r"[\w-][\w.-]{0,199}", name, re.ASCII):
         raise ValueError(
             f"{name!r} cannot name a collection. Use up to 200 letters, digits, '_', '-' and '.'."
@@ -26,7 +26,8 @@ def locate(
         raise ValueError(f"uri must be a folder, an s3:// address or None, not {given}.")
     if re.match(r"s3:[/\\](?!/)|\s+s3://", os.fspath(uri), re.IGNORECASE):  # As `Path` leaves it.
         raise ValueError("An address in a bucket must be a string that starts with s3://.")
-    if (scheme := re.match(r"(\w[\w+-]+)://", os.fspath(uri))) and scheme[1] != "file":
+    scheme = re.match(r"(\w[\w+-]+)://", os.fspath(uri))
+    if scheme and scheme[1] != "file":
         from colplug.storage.backends.s3 import S3Backend
 
         return S3Backend(os.fspath(uri), name, options)

@@ -2,11 +2,12 @@
 
 import contextlib
 import io
-import threading
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING
 
-from colplug.storage.backends.base import Backend
+from colplug.storage.backends.base import Backend, VersionToken
+from colplug.storage.runtime import prepare_lancedb
+from colplug.utils.locks import Lock
 
 if TYPE_CHECKING:
     from lancedb import DBConnection
@@ -17,18 +18,27 @@ class MemoryBackend(Backend):
 
     def __init__(self, name: str) -> None:
         super().__init__(None, name, None)
-        self._lock, self._commits = threading.Lock(), 0
+        self._lock = Lock()
+        self._version = 0
+        self._commits = 0
+        self._drops = 0
         self._files: dict[str, bytes] = {}
 
     def connect(self, *, fresh: bool = False) -> "DBConnection":
-        return super().connect()  # The connection holds the data.
+        """The connection holds the data, so it is never replaced."""
+        prepare_lancedb()
+        return super().connect() if self._connection is None else self._connection
 
     def drop(self) -> None:
-        self._connection, self._files = None, {}
-        self._commits += 1
+        self._connection = None
+        self._files = {}
+        self._drops += 1
 
-    def version_token(self) -> object:
-        return self._commits
+    def version_token(self) -> VersionToken:
+        return VersionToken(self._version, self._drops, self._commits)
+
+    def fingerprint(self, version: int) -> object:
+        return self._drops
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
@@ -39,6 +49,7 @@ class MemoryBackend(Backend):
                 self._commits += 1  # Also for a commit that was interrupted.
 
     def sync(self, version: int) -> None:
+        self._version = version
         self._commits += 1
 
     def table_bytes(self) -> int:
@@ -52,7 +63,8 @@ class MemoryBackend(Backend):
 
     @contextlib.contextmanager
     def write_file(self, name: str) -> Iterator[IO[bytes]]:
-        yield (file := io.BytesIO())
+        file = io.BytesIO()
+        yield file
         self._files[name] = file.getvalue()
 
     def delete_file(self, name: str) -> None:

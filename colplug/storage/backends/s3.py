@@ -8,10 +8,12 @@ from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 from colplug.errors import StorageError
-from colplug.storage.backends.base import DERIVED, Backend
+from colplug.storage.backends.base import DERIVED, Backend, VersionToken, manifest_name, version_of
+from colplug.storage.backends.bucket import Bucket
 from colplug.storage.backends.lease import Lease, honours_conditions
-from colplug.storage.backends.s3_options import complete_options, open_store, split_address
+from colplug.storage.backends.s3_options import complete_options, split_address
 from colplug.storage.table import Table
+from colplug.utils.locks import Lock
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +22,8 @@ _SPOOL_BYTES = 128 << 20  # A larger derived file passes through the disk.
 
 
 class S3Backend(Backend):
+    """A table under a prefix of a bucket, on any store that speaks S3."""
+
     sole_writer = False  # A writer that lost its lease may still be uploading.
 
     def __init__(self, uri: str, name: str, options: Mapping[str, str] | None) -> None:
@@ -27,34 +31,43 @@ class S3Backend(Backend):
         super().__init__(f"s3://{bucket}/{prefix}".rstrip("/"), name, complete_options(options))
         self._folder = f"{name}.lance"
         self._derived = f"{self._folder}/{DERIVED}"
-        self._threads, self._holder = threading.Lock(), 0
+        self._versions = f"{self._folder}/_versions"
+        self._thread_lock = Lock()
+        self._holder = 0  # The thread that holds the lock.
         self._probed = False
         with self.translate_errors("use the storage_options of"):
-            self._store = open_store(bucket, prefix, self._options)
-        self._lease = Lease(self._store, f".{name}.lock")  # Outside the table, to outlast a drop.
+            self._bucket = Bucket(bucket, prefix, self._options)
+        self._lease = Lease(self._bucket, f".{name}.lock")  # Outside the table, to outlast a drop.
 
     def open(self, *, fresh: bool = False) -> Any:
         try:
             return super().open(fresh=fresh)
         except Exception:
-            if (
-                self.version_token() is None
-            ):  # Only the leavings of a drop or a create that was cut short.
+            if self.version_token() is None:  # A drop or a create was cut short.
                 return None
             raise
 
     def drop(self) -> None:
-        """The newest manifest goes between the others and the data: the table is whole or gone."""
-        manifests = sorted(self._sizes(f"{self._folder}/_versions"))
-        for paths in (manifests[1:], manifests[:1], list(self._sizes(self._folder))):
+        """Old manifests go first, then the newest, then the data: the table is whole or gone."""
+        manifests = sorted(self._bucket.sizes(self._versions))
+        everything = list(self._bucket.sizes(self._folder))
+        for paths in (manifests[1:], manifests[:1], everything):
             if paths:
-                self._store.delete(paths)
+                self._bucket.delete(paths)
 
-    def version_token(self) -> object:
+    def version_token(self) -> VersionToken | None:
         """One request: manifests are named so that the newest is listed first."""
         with self.translate_errors("reach"):
-            for (first,) in self._store.list(f"{self._folder}/_versions", chunk_size=1):
-                return (first["path"], first["e_tag"]) if ".manifest" in first["path"] else None
+            first = self._bucket.first(self._versions)
+        if first is None:
+            return None
+        path, tag = first
+        version = version_of(path.rpartition("/")[2])
+        return None if version is None else VersionToken(version, tag.strip('"'))
+
+    def fingerprint(self, version: int) -> object:
+        with self.translate_errors("reach"), contextlib.suppress(FileNotFoundError):
+            return self._bucket.tag(f"{self._versions}/{manifest_name(version)}").strip('"')
         return None
 
     @contextlib.contextmanager
@@ -70,7 +83,7 @@ class S3Backend(Backend):
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        with self._threads, contextlib.ExitStack() as stack:
+        with self._thread_lock, contextlib.ExitStack() as stack:
             with self.translate_errors("write to"):
                 self._probe()
                 stack.enter_context(self._lease.held(self._fence))
@@ -81,7 +94,7 @@ class S3Backend(Backend):
                 self._holder = 0
 
     def _probe(self) -> None:
-        self._probed = self._probed or honours_conditions(self._store, f".{self.name}.probe")
+        self._probed = self._probed or honours_conditions(self._bucket, f".{self.name}.probe")
         if not self._probed:
             raise StorageError(
                 f"Could not write to {self}: this store does not honour conditional writes "
@@ -96,9 +109,11 @@ class S3Backend(Backend):
         the newest version changes nothing else.
         """
         logger.warning("Taking over the lock of %s from a writer that has stopped.", self)
-        if (table := Table.open(self)) is None:
+        table = Table.open(self, fresh=True)
+        if table is None:
             return
-        lance, newest = table.lance, table.version
+        lance = table.lance
+        newest = table.version
         lance.restore(newest)
         if lance.version > newest + 1:  # That commit got in first, so it stays.
             lance.restore(lance.version - 1)
@@ -107,25 +122,22 @@ class S3Backend(Backend):
         """The store has already made it durable."""
 
     def entries(self) -> list[str]:
-        listed = self._store.list_with_delimiter()
-        return [*listed["common_prefixes"], *(found["path"] for found in listed["objects"])]
+        return self._bucket.entries()
 
     def table_bytes(self) -> int:
-        sizes = self._sizes(self._folder)
+        sizes = self._bucket.sizes(self._folder)
         return sum(size for path, size in sizes.items() if not path.startswith(self._derived))
 
     def files(self) -> dict[str, int]:
-        return {path.rpartition("/")[2]: size for path, size in self._sizes(self._derived).items()}
-
-    def _sizes(self, folder: str) -> dict[str, int]:
-        return {found["path"]: found["size"] for found in self._store.list(folder).collect()}
+        sizes = self._bucket.sizes(self._derived)
+        return {path.rpartition("/")[2]: size for path, size in sizes.items()}
 
     def read_file(self, name: str) -> IO[bytes]:
         path = f"{self._derived}/{name}"
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES))
-            for start in range(0, self._store.head(path)["size"], _PART_BYTES):
-                file.write(self._store.get_range(path, start=start, length=_PART_BYTES))
+            for start in range(0, self._bucket.size(path), _PART_BYTES):
+                file.write(self._bucket.get_range(path, start, _PART_BYTES))
             file.seek(0)
             stack.pop_all()
         return file
@@ -134,9 +146,8 @@ class S3Backend(Backend):
     def write_file(self, name: str) -> Iterator[IO[bytes]]:
         with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as file:
             yield file
-            file.seek(0)
-            self._store.put(f"{self._derived}/{name}", file)
+            self._bucket.put(f"{self._derived}/{name}", file)
 
     def delete_file(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self._store.delete(f"{self._derived}/{name}")
+            self._bucket.delete(f"{self._derived}/{name}")

@@ -1,6 +1,6 @@
 """An `s3://` address and its `storage_options`, in the form that LanceDB and obstore both take.
 
-Left to themselves, the two look for keys and a region in different places, and last at the cloud's
+Left to themselves, the two look for keys and a region in different sources, and last at the cloud's
 metadata address. So both are settled here, and neither has to look.
 """
 
@@ -12,11 +12,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from obstore.store import S3Store
-
 from colplug.errors import StorageError
 
-_ID, _SECRET, _TOKEN = _KEYS = "aws_access_key_id", "aws_secret_access_key", "aws_session_token"
+_ID = "aws_access_key_id"
+_SECRET = "aws_secret_access_key"
+_TOKEN = "aws_session_token"
+_KEYS = _ID, _SECRET, _TOKEN
 _ALIASES = {"endpoint_url": "endpoint", "endpoint_url_s3": "endpoint", "token": "session_token"}
 _CLIENT = re.compile(r"allow_\w+|\w*timeout|http[12]_\w+|pool_\w+|proxy_\w+|user_agent")
 _NOT_OBSTORE = re.compile(r"client_\w+|download_retry_count|lance_\w+|machine_role")
@@ -56,7 +57,7 @@ def complete_options(given: Mapping[str, str] | None) -> dict[str, str]:
     if not isinstance(given, Mapping | None):
         raise TypeError(f"storage_options must be a dict, not a {type(given).__name__}.")
     options = _RETRIES | dict(
-        _plain(*item) for item in (given or {}).items() if item[1] is not None
+        _normalized(*item) for item in (given or {}).items() if item[1] is not None
     )
     env = {name.lower(): value for name, value in os.environ.items() if value}
     profile = _profile()
@@ -73,8 +74,16 @@ def complete_options(given: Mapping[str, str] | None) -> dict[str, str]:
             raise ValueError("The endpoint must be an http:// or https:// address, with no keys.")
         options |= dict.fromkeys(["aws_endpoint", "aws_endpoint_url_s3"], endpoint.rstrip("/"))
         options.setdefault("allow_http", str(endpoint.startswith("http:")).lower())
+    return _with_keys(options, env, profile)
+
+
+def _with_keys(
+    options: dict[str, str], env: Mapping[str, str], profile: Mapping[str, str]
+) -> dict[str, str]:
+    """The options, with the keys of the first of these three sources that has them."""
     if options.get("aws_skip_signature") == "true":
-        return options | dict.fromkeys([_ID, _SECRET], "unsigned")  # Unused, but they end the hunt.
+        # Dummy keys stop both clients from asking the instance metadata service.
+        return options | dict.fromkeys([_ID, _SECRET], "unsigned")
     if options.get("machine_role") == "true":
         return options
     for source in (options, env, profile):
@@ -92,7 +101,8 @@ def complete_options(given: Mapping[str, str] | None) -> dict[str, str]:
     )
 
 
-def _plain(key: str, value: object) -> tuple[str, str]:
+def _normalized(key: str, value: object) -> tuple[str, str]:
+    """One option, under the spelling that both clients take."""
     if not isinstance(value, str | int):
         raise TypeError(f"storage_options[{key!r}] must be a string, not a {type(value).__name__}.")
     key = key.lower().removeprefix("aws_")
@@ -106,7 +116,8 @@ def _plain(key: str, value: object) -> tuple[str, str]:
 
 def _profile() -> dict[str, str]:
     """The current profile of the AWS command line's two files."""
-    name, found = os.environ.get("AWS_PROFILE", "default"), dict[str, str]()
+    name = os.environ.get("AWS_PROFILE", "default")
+    found: dict[str, str] = {}
     for variable, default, section in (
         ("AWS_CONFIG_FILE", "config", name if name == "default" else f"profile {name}"),
         ("AWS_SHARED_CREDENTIALS_FILE", "credentials", name),
@@ -121,8 +132,8 @@ def _profile() -> dict[str, str]:
     return found
 
 
-def open_store(bucket: str, prefix: str, options: Mapping[str, str]) -> S3Store:
-    """obstore's client. Making it sends no request."""
+def client_arguments(options: Mapping[str, str]) -> dict[str, Any]:
+    """Complete options, as the arguments of obstore's `S3Store`."""
     ours = {key: value for key, value in options.items() if not _NOT_OBSTORE.fullmatch(key)}
     client: Any = {key: value for key, value in ours.items() if _CLIENT.fullmatch(key)}
     config: Any = {key: value for key, value in ours.items() if key not in client}
@@ -135,6 +146,4 @@ def open_store(bucket: str, prefix: str, options: Mapping[str, str]) -> S3Store:
             "base": 2,
         },
     }
-    return S3Store(
-        bucket, prefix=prefix or None, config=config, client_options=client, retry_config=retries
-    )
+    return {"config": config, "client_options": client, "retry_config": retries}
