@@ -7,15 +7,24 @@ from pathlib import Path
 from benchmarks.corpus import load, overlap
 from benchmarks.measure import folder_bytes, report, run, searcher, warm
 from colplug import Collection
+from colplug.settings import Storage
 
-CHOICES = [("float16", 1), ("int4", 1), ("int4", 2), ("int2", 1), ("int2", 1.5)]
+CHOICES: list[tuple[Storage, float]] = [
+    ("float16", 1),
+    ("int4", 1),
+    ("int4", 2),
+    ("int2", 1),
+    ("int2", 1.5),
+    ("int1", 1),
+]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     corpus = load(parser.parse_args().folder)
-    tokens, best = sum(map(len, corpus.passages)), corpus.ndcg(corpus.truth)
+    tokens = sum(map(len, corpus.passages))
+    best = corpus.ndcg(corpus.truth)
     for storage, factor in CHOICES:
         with tempfile.TemporaryDirectory() as folder:
             kb = Collection(folder, storage=storage, pool_factor=factor)

@@ -43,7 +43,7 @@ _NIBBLE_BITS = 4
 _NIBBLE_MASK = (1 << _NIBBLE_BITS) - 1
 _SUMMED_NIBBLES = 2 * SUMMED_BYTES
 _MAX_PENALTY = 255 - 8 * SUMMED_BYTES / 2  # Rounding can add a half in each dimension.
-_QUERY_TOKENS = 4  # That share each load of nibbles.
+_QUERY_TOKENS = 4  # Scored together, so that they share each load of nibbles.
 # Row b is a mask of the 16 nibbles: those that have bit b.
 _HAS_BIT = np.array(
     [[255 * (nibble >> bit & 1) for nibble in range(BLOCK_BYTES)] for bit in range(_NIBBLE_BITS)],
@@ -74,14 +74,13 @@ def least_step(values: Pointer, code_bytes: int) -> np.float32:
 def write_tables(values: Pointer, code_bytes: int, step: np.float32, tables: Pointer) -> None:
     """Write the tables of a rotated query token, whose values are multiples of `step`."""
     inverse = np.float32(1) / step
-    ceiling = 0
+    ceiling = np.int32(0)
     for nibble in range(2 * code_bytes):
         first_plane = _NIBBLE_BITS * (nibble % 2)
         penalties = splat(np.uint8(0), BLOCK_BYTES)
         for bit in range(_NIBBLE_BITS):
-            level = np.int32(
-                np.rint(values[(first_plane + bit) * code_bytes + nibble // 2] * inverse)
-            )
+            value = values[(first_plane + bit) * code_bytes + nibble // 2]
+            level = np.int32(np.rint(value * inverse))
             disagrees = load(_HAS_BIT, bit * BLOCK_BYTES, BLOCK_BYTES) ^ -np.int32(level < 0)
             penalties += disagrees & abs(level)
             ceiling += abs(level)
@@ -109,7 +108,7 @@ def best_of_signs(
     """Raise `best`, in each query token's steps, to its dot products with `count` residuals.
 
     `code` is (count, row_bytes) with a count of 1 to `TILE_TOKENS`, and `ahead` is the tile to
-    prefetch. `tables` and `best` have a row for each of `tokens`, rounded up to a multiple of 4.
+    prefetch. `tables` and `best` have a row for each of the query's `tokens`.
     """
     code_bytes = row_bytes - SCALE_BYTES
     nibbles = scratch
@@ -129,7 +128,8 @@ def best_of_signs(
 
     pitch = table_bytes(code_bytes)
     zero = splat(np.uint16(0), _HALF_TILE)
-    for first in range(0, tokens, _QUERY_TOKENS):
+    grouped = tokens - tokens % _QUERY_TOKENS
+    for first in range(0, grouped, _QUERY_TOKENS):
         own = at(tables, first * pitch)
         a = b = c = d = zero, zero
         for nibble in range(0, 2 * code_bytes, _SUMMED_NIBBLES):
@@ -143,6 +143,13 @@ def best_of_signs(
         _raise_best(at(best, first + 1), b, at(own, pitch), wide_scales)
         _raise_best(at(best, first + 2), c, at(own, 2 * pitch), wide_scales)
         _raise_best(at(best, first + 3), d, at(own, 3 * pitch), wide_scales)
+    for token in range(grouped, tokens):
+        own = at(tables, token * pitch)
+        sums = zero, zero
+        for nibble in range(0, 2 * code_bytes, _SUMMED_NIBBLES):
+            column = at(nibbles, TILE_TOKENS * nibble)
+            sums = _add_penalties(sums, at(own, BLOCK_BYTES * (1 + nibble)), column)
+        _raise_best(at(best, token), sums, own, wide_scales)
 
 
 @inline

@@ -17,8 +17,6 @@ class StorageSpec(NamedTuple):
     """
     deviation: float
     """The standard deviation of the Gaussian that the magnitudes suit, in their own units."""
-    lowest_format: int
-    """The oldest table format that has this storage."""
 
     @property
     def quantized(self) -> bool:
@@ -32,10 +30,8 @@ class StorageSpec(NamedTuple):
 
 
 STORAGE_SPECS: Final = {
-    "int1": StorageSpec(bits=1, magnitudes=(16,), deviation=20.0, lowest_format=2),
-    "int2": StorageSpec(bits=2, magnitudes=(12, 40), deviation=26.5, lowest_format=1),
-    "int4": StorageSpec(
-        bits=4, magnitudes=(2, 6, 10, 15, 20, 26, 33, 44), deviation=16.0, lowest_format=1
-    ),
-    "float16": StorageSpec(bits=FLOAT16_BITS, magnitudes=(), deviation=0.0, lowest_format=1),
+    "int1": StorageSpec(bits=1, magnitudes=(16,), deviation=20.0),
+    "int2": StorageSpec(bits=2, magnitudes=(12, 40), deviation=26.5),
+    "int4": StorageSpec(bits=4, magnitudes=(2, 6, 10, 15, 20, 26, 33, 44), deviation=16.0),
+    "float16": StorageSpec(bits=FLOAT16_BITS, magnitudes=(), deviation=0.0),
 }
