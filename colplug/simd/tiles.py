@@ -234,17 +234,28 @@ def matmul(
 
 
 @helper
-def _matmul_pair(
-    rows: Pointer, count: int, depth: int, panels: Pointer, out: Pointer, pitch: int
+def matmul_pair(
+    rows: Pointer,
+    stride: int,
+    count: int,
+    depth: int,
+    left_panel: Pointer,
+    right_panel: Pointer,
+    out: Pointer,
+    pitch: int,
 ) -> None:
-    """As `matmul`, for (count, depth) rows and two consecutive panels."""
+    """`matmul` by two panels, into 32 columns. It is quicker where the registers hold both."""
+    if not _PAIRED_PANELS:
+        matmul(rows, stride, count, depth, left_panel, out, pitch)
+        matmul(rows, stride, count, depth, right_panel, at(out, LANES), pitch)
+        return
     zero = splat(np.float32(0), LANES)
     for first in range(0, count, TILE_ROWS):
-        inputs = _tile_rows(rows, depth, first, count)
+        inputs = _tile_rows(rows, stride, first, count)
         left = right = zero, zero, zero, zero
         for k in range(depth):
-            left = _add_line(left, inputs, k, load(panels, LANES * k, LANES))
-            right = _add_line(right, inputs, k, load(panels, LANES * (depth + k), LANES))
+            left = _add_line(left, inputs, k, load(left_panel, LANES * k, LANES))
+            right = _add_line(right, inputs, k, load(right_panel, LANES * k, LANES))
         outputs = _tile_rows(out, pitch, first, count)
         for r in range(TILE_ROWS):
             store(outputs[r], 0, left[r])
@@ -256,17 +267,17 @@ def multiply_into(rows: Floats, panels: Floats, out: Floats) -> None:
     """(count, depth) rows times (panels, depth, 16) float panels, into (count, 16 * panels)."""
     count, depth = rows.shape
     pitch = out.shape[1]
-    paired = len(panels) // 2 * 2 if _PAIRED_PANELS else 0
     for first in range(0, count, _CACHED_ROWS):
         inputs = at(rows, first * depth)
-        outputs = at(out, first * pitch)
         taken = min(_CACHED_ROWS, count - first)
-        for p in range(0, paired, 2):
-            pair = at(panels, p * depth * LANES)
-            _matmul_pair(inputs, taken, depth, pair, at(outputs, p * LANES), pitch)
-        for p in range(paired, len(panels)):
+        for p in range(0, len(panels), 2):
             panel = at(panels, p * depth * LANES)
-            matmul(inputs, depth, taken, depth, panel, at(outputs, p * LANES), pitch)
+            corner = at(out, first * pitch + p * LANES)
+            if p + 1 < len(panels):
+                following = at(panel, depth * LANES)
+                matmul_pair(inputs, depth, taken, depth, panel, following, corner, pitch)
+            else:
+                matmul(inputs, depth, taken, depth, panel, corner, pitch)
 
 
 @kernel
