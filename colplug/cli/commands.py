@@ -255,7 +255,7 @@ def mcp(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command. It exits with 0 for success, 1 for a failure, and 2 for a malformed command."""
+    """Run a command. It exits with 0 for success, 1 for a failure and 2 for a malformed one."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a passage's characters.

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+_LONGEST_BANNER = 500  # Badges or a notice can stand above a document's title.
+
 
 class Location(NamedTuple):
     """Where a block starts in its file. What a format lacks is `None`."""
@@ -72,6 +74,8 @@ def one_line(text: str) -> str:
 
 def opening_title(blocks: Sequence[Block]) -> str | None:
     """The heading that opens a document, unless it is just the first of several sections."""
+    if blocks and isinstance(blocks[0], Text) and len(blocks[0].text) <= _LONGEST_BANNER:
+        blocks = blocks[1:]
     if not blocks or not isinstance(first := blocks[0], Heading):
         return None
     peers = [b for b in blocks[1:] if isinstance(b, Heading) and b.level <= first.level]

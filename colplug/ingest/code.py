@@ -29,6 +29,7 @@ _DEFINITIONS = [
 ]
 _LONGEST_SIGNATURE = 200
 _PREAMBLE = ("#", "//", "/*", "*", "--", "@", "[", "template")  # Comments and decorators.
+_RETURN_TYPE = re.compile(r"(?!end|import|from|package)[\w *]{1,60}")  # C can give it a line.
 _CONTINUATION = (")", "]", "{", "#", "//", "/*", "*")  # At any indent, these end no definition.
 
 # How good a cut before a line is. Lower is better, and then less indentation is.
@@ -62,7 +63,7 @@ def cut_code(text: str, size: int) -> Iterator[CodeChunk]:
         while stop < len(lines) and offsets[lines[stop].number + 1] - offsets[first] <= size + 1:
             stop += 1
         if stop < len(lines):
-            stop = min(range(stop, start, -1), key=lambda index: lines[index].rank)
+            stop = _best_cut(lines, start, stop)
         chunk = "\n".join(source[first : lines[stop - 1].number + 1])
         names = _shared_names(lines[start:stop])
         if len(chunk) <= size:
@@ -70,6 +71,13 @@ def cut_code(text: str, size: int) -> Iterator[CodeChunk]:
         else:  # One very long line.
             yield from (CodeChunk(first, part, names) for _, part in cut_prose(chunk, size))
         start = stop
+
+
+def _best_cut(lines: list[_Line], start: int, stop: int) -> int:
+    """Before a definition, however early. Failing that, in the second half, to leave no scrap."""
+    middle = (start + stop) // 2
+    choices = (i for i in range(stop, start, -1) if i > middle or lines[i].rank[0] == _DEFINITION)
+    return min(choices, key=lambda index: lines[index].rank)
 
 
 def _outline(source: list[str]) -> list[_Line]:
@@ -101,7 +109,8 @@ def _outline(source: list[str]) -> list[_Line]:
             lines.append(_Line(number, (_PARAGRAPH if indent else _DEFINITION, indent), names))
         else:
             lines.append(_Line(number, (_LINE, indent), names))
-        preamble = preamble + 1 if code.startswith(_PREAMBLE) else 0
+        is_preamble = code.startswith(_PREAMBLE) or (not indent and _RETURN_TYPE.fullmatch(code))
+        preamble = preamble + 1 if is_preamble else 0
 
     # A class's opening line stays with its first member.
     for index in range(1, len(lines)):

@@ -31,7 +31,9 @@ _CELL_BORDER = re.compile(r"(?<!\\)\|")
 _LINK = re.compile(r"!?\[([^\[\]]*)\]\([^()]*\)")
 
 _RULE = re.compile(r"([-=~^*#+\"'`_])\1{2,}")
-_NUMBERED = re.compile(r"(\d{1,2}(?:\.\d{1,2})+)\.?\s+[^\W\d_].{0,80}(?<![.,;:\d])")
+_NUMBERED = re.compile(
+    r"(\d{1,2}(?:\.\d{1,2})+|Chapter\s\d{1,3})[.:]?\s+[^\W\d_].{0,80}(?<![.,;:\d])"
+)
 _LONGEST_HEADING = 120
 
 

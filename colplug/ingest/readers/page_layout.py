@@ -20,6 +20,9 @@ _FEWEST_ROWS = 3
 _FEWEST_CONTENTS_LINES = 4
 _NUMBER = re.compile(r"(?<!\d)\d{1,5}(?!\d)")
 _CONTENTS_LINE = re.compile(r"\. ?\. ?\. ?(\d{1,4})$")
+# Among those, the list's own heading, and chapters, which often have no dots.
+_CONTENTS_EXTRA = re.compile(r"(table of )?contents|\d{1,2}\.? \D{1,80} \d{1,4}", re.IGNORECASE)
+_CHAPTER_LABEL = re.compile(r"\w{1,12} \w{1,4}")  # "Chapter 3", on a line above the name.
 _NOT_LETTERS = re.compile(r"[\W\d_]+")
 
 
@@ -70,8 +73,7 @@ def without_furniture(pages: list[Page]) -> list[Page]:
     cleaned = []
     for page, margin, repeated in zip(pages, margins, running, strict=True):
         dropped = repeated + _contents_lines(page, len(pages))
-        if len(margin) < len(page.lines):
-            dropped += [line for line in margin if _height(line) in usual]
+        dropped += [line for line in margin if _height(line) in usual]
         identities = set(map(id, dropped))
         cleaned.append(page._replace(lines=[x for x in page.lines if id(x) not in identities]))
     return cleaned if any(page.lines for page in cleaned) else pages
@@ -117,7 +119,9 @@ def _contents_lines(page: Page, page_count: int) -> list[Line]:
     targets = [int(match[1]) for _, match in matches if match]
     if len(targets) < _FEWEST_CONTENTS_LINES or targets != sorted(targets):
         return []
-    return [line for line, match in matches if match] if targets[-1] <= page_count else []
+    if targets[-1] > page_count:
+        return []
+    return [line for line, match in matches if match or _CONTENTS_EXTRA.fullmatch(line.text)]
 
 
 def cover_title(pages: Sequence[Page]) -> str:
@@ -172,8 +176,11 @@ def _bookmarked_headings(lines: list[Line], bookmarks: list[Bookmark]) -> Iterat
             for start in range(done, len(lines) - count + 1)
             if "".join(spellings[start : start + count]) == wanted
         )
-        start, done = next(spans, (done, done))
-        yield start, done, bookmark.name, bookmark.level
+        start, stop = next(spans, (done, done))
+        if done == 0 and start == 1 and _CHAPTER_LABEL.fullmatch(lines[0].text):
+            start = 0
+        yield start, stop, bookmark.name, bookmark.level
+        done = stop
 
 
 def _letters(text: str) -> str:
