@@ -164,7 +164,7 @@ def replacements(sources: Sources) -> Iterable[Batch]:
 def _checked_groups(pairs: Iterable[tuple[str, Iterable[Passage]]]) -> Iterator[Batch]:
     seen = _SeenIds()
     ids_by_source: dict[str, list[str]] = {}
-    for group in map(replacement, pairs):
+    for group in map(_replacement, pairs):
         (source,) = group.replaced
         seen.forget(ids_by_source.get(source, ()))  # A source that comes again is replaced again.
         for item in group.items:
@@ -173,7 +173,7 @@ def _checked_groups(pairs: Iterable[tuple[str, Iterable[Passage]]]) -> Iterator[
         yield group
 
 
-def replacement(pair: tuple[str, Iterable[Passage]]) -> Batch:
+def _replacement(pair: tuple[str, Iterable[Passage]]) -> Batch:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError("replace takes a dict from each source to its passages, or such pairs.")
     name, passages = pair

@@ -1,0 +1,19 @@
+"""Prints each dependency of pyproject.toml pinned to its lower bound, for `pip install -r`.
+
+Names given as arguments are left out. pip then refuses bounds that contradict each other, and
+picks the newest indirect dependencies that fit.
+"""
+
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+for requirement in project["dependencies"]:
+    bounded = re.match(r"([\w.-]+)(\[[^]]*\])?>=([\w.]+)[^;]*(;.*)?", requirement)
+    if bounded is None:
+        sys.exit(f"{requirement!r} in pyproject.toml must start with a lower bound.")
+    name, extras, version, marker = bounded.groups(default="")
+    if name not in sys.argv[1:]:
+        sys.stdout.write(f"{name}{extras}=={version}{marker}\n")
