@@ -13,6 +13,8 @@ import pytest
 from colplug import Collection, Passage
 from colplug.cli import main
 from colplug.ingest.splitting import split_text
+from tests import documents
+from tests.documents import write
 
 TEXT = "# Café\n\nCrème brûlée costs €5 – it’s “naïve”.\nA second line."
 
@@ -40,14 +42,6 @@ def run(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def index(run, tiny_model):
     return lambda *arguments: run("index", "kb", *arguments, "--model", tiny_model)
-
-
-def write(files):
-    for name, content in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, list):
-            content = "\n".join(map(json.dumps, content))
-        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
 def stored(uri="kb"):

@@ -49,7 +49,7 @@ class Saver:
         self._store.replace((source, []) for source in sources)
         self._leaving.update(sources)
         self._store.replace(
-            (source, [self._with_own_id(p, wanted) for p in self._store.get(wanted)])
+            (source, [self._with_own_id(p, wanted) for p in self._store.get(list(wanted))])
             for source, wanted in self._displaced.items()
             if all(self._is_free(key, source) for key in wanted.values())
         )

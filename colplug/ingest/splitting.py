@@ -12,7 +12,7 @@ from colplug.ingest.readers.markup import markdown_blocks, plain_blocks
 from colplug.ingest.tables import cut_table
 
 _LONGEST_HEADING = 200  # In a path of headings, which every part of the section repeats.
-_MOST_BLANK_LINES = 8  # Blocks that are further apart in the file are not read as one text.
+_MOST_BLANK_LINES = 2  # Blocks that are further apart in the file are not read as one text.
 
 
 class Part(NamedTuple):

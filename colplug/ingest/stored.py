@@ -72,6 +72,11 @@ def is_gone(path: Path) -> bool:
     return False
 
 
+def has_left(path: Path) -> bool:
+    """Whether a file is gone, or is reached only by a link that stands where its folder was."""
+    return is_gone(path) or Path(os.path.realpath(path.parent)) != path.parent
+
+
 def is_watched(path: Path, found: Found, options: Options) -> bool:
     """Whether this run may remove the file's passages."""
     if options.prune == "folders":
@@ -91,7 +96,7 @@ def moved_files(
     new_by_name = collections.defaultdict(list)
     for path in new:
         new_by_name[path.name].append(path)
-    gone = [path for path in absent if path.name in new_by_name and is_gone(path)]
+    gone = [path for path in absent if path.name in new_by_name and has_left(path)]
     arrivals = {
         (name, fingerprint): path
         for name in {path.name for path in gone}
@@ -107,7 +112,7 @@ def moved_files(
             moved.add(old)
             votes[_moved_folder(old, arrival)] += 1
     for folder, count in votes.items():
-        if count > 1 and is_gone(folder):
+        if count > 1 and (is_gone(folder) or folder.resolve() != folder):
             inside = [path for path in absent if path.is_relative_to(folder)]
             if 2 * count > len(inside):
                 moved.update(inside)

@@ -21,7 +21,7 @@ from colplug.ingest.stored import Sources, Store
 from colplug.ingest.text_files import check_size
 from colplug.ingest.versions import Version
 
-_KEPT_BYTES = 16_000_000  # A file whose changed records take more than this is read a second time.
+KEPT_BYTES = 16_000_000  # A file whose changed records take more than this is read a second time.
 
 
 def add_files(store: Store, paths: Paths, options: Options) -> FileReport:
@@ -41,7 +41,8 @@ def sync(store: Store, found: Found, options: Options) -> FileReport:
     report = FileReport(unreadable=dict(found.problems), skipped=dict(found.skipped))
     for path in list(missing):
         # What the table holds stays current, even under a name that is not picked up by default.
-        if not found.skipped.keys().isdisjoint([path, *path.parents]) and path.is_file():
+        is_skipped = not found.skipped.keys().isdisjoint([path, *path.parents])
+        if is_skipped and not stored.has_left(path):
             files[path] = missing.pop(path)
             report.skipped.pop(path, None)
 
@@ -169,11 +170,11 @@ class _Scanner:
             if kind == "json" and path not in self._named:
                 documents.refuse_secrets(document)
             size += document.size
-            if size <= _KEPT_BYTES:
+            if size <= KEPT_BYTES:
                 kept.append(document)
         if records.omitted:
             self._report.incomplete[path] = records.omitted
-        rest = itertools.islice(changed(), len(kept), None) if size > _KEPT_BYTES else []
+        rest = itertools.islice(changed(), len(kept), None) if size > KEPT_BYTES else []
         return itertools.chain(kept, rest), current
 
     def _held_version(self, held: Sources, source: str) -> Version | None:

@@ -16,7 +16,7 @@ from colplug.ingest.options import CODE_PAGE
 logger = logging.getLogger(__name__)
 
 FILE_BYTES = 256_000_000  # Unpacked. JSON Lines is streamed, so there it bounds only a line.
-_BLOCK_BYTES = 32_000_000  # Of JSON Lines, decoded at a time.
+BLOCK_BYTES = 32_000_000  # Of JSON Lines, decoded at a time.
 _ANY_BYTES = "latin-1"  # It never fails, so the decoder never goes on to guess.
 _EMPTY = {b"", *("\ufeff".encode(f"utf-{form}") for form in ("8", "16le", "16be", "32le", "32be"))}
 _FILLED_LINE = re.compile(r"[^\s\ufeff].*")  # Files that were joined have several byte-order marks.
@@ -65,7 +65,7 @@ def read_records(path: Path, code_page: str = CODE_PAGE) -> Iterator[tuple[int, 
     """The objects of a JSON Lines file of any size, each with its line number."""
     first_line = 1
     with _opened(path) as file:
-        while block := file.read(_BLOCK_BYTES):
+        while block := file.read(BLOCK_BYTES):
             rest = file.readline(FILE_BYTES + 1)
             if len(rest) > FILE_BYTES:
                 raise ValueError(f"{path}: a line is over the limit of {FILE_BYTES // 10**6} MB.")

@@ -242,11 +242,11 @@ def _body_size(pages: Sequence[Page]) -> float:
 
 
 def _line_spacing(pages: Sequence[Page], body_size: float) -> float:
-    """The commonest distance between two lines."""
-    gaps = collections.Counter(
-        round(above.bottom - line.top)
+    """The distance between two lines of a paragraph: the first quartile of all distances."""
+    gaps = sorted(
+        above.bottom - line.top
         for page in pages
         for above, line in itertools.pairwise(page.lines)
         if above.bottom - line.top >= body_size
     )
-    return max(gaps, key=gaps.__getitem__, default=body_size)
+    return gaps[len(gaps) // 4] if gaps else body_size
