@@ -10,13 +10,24 @@ from langchain_core.runnables import run_in_executor
 from langchain_core.vectorstores import VectorStore
 from numpy.typing import ArrayLike
 
-from colplug import Collection, Encoder, Passage
-from colplug.adapters import edited, over_stored
-from colplug.collection import Uri
-from colplug.passages import Mode
-from colplug.writing.batches import passages_of
+from colplug import Collection, Encoder, Hit, Passage
+from colplug.adapters import (
+    SEARCH_OPTIONS,
+    Mode,
+    Uri,
+    edited,
+    over_stored,
+    passages_of,
+    refuse_unknown,
+)
 from langchain_colplug import arguments
-from langchain_colplug.convert import DocumentFilter, to_document, to_passages, to_scored, to_tree
+from langchain_colplug.convert import (
+    DocumentFilter,
+    to_document,
+    to_passages,
+    to_tree,
+    with_highlights,
+)
 
 Embedding = Encoder | Embeddings | None
 Ids = Iterable[str | None] | None
@@ -35,15 +46,16 @@ class StandardStore(VectorStore):
         name: str | None = None,
         collection: Collection | None = None,
         scope: DocumentFilter | None = None,
-        mode: Mode = "maxsim",
+        mode: Mode | None = None,
         **options: Any,
     ) -> None:
-        if mode not in get_args(Mode):
+        if mode is not None and mode not in get_args(Mode):
             raise ValueError(f"mode must be one of {get_args(Mode)}, not {mode!r}.")
         self.mode = mode
-        place = {"uri": uri, "name": name, "collection": collection, "scope": scope}
+        self._namespace = options.get("namespace") or ""
+        table = {"uri": uri, "name": name, "collection": collection, "scope": scope}
         # Chroma's apps count with `store._collection.count()`, which works under this name.
-        self._collection = arguments.open_table({"embedding": embedding, **place, **options})
+        self._collection = arguments.open_table({"embedding": embedding, **table, **options})
 
     @property
     def collection(self) -> Collection:
@@ -69,7 +81,6 @@ class StandardStore(VectorStore):
         **kwargs: Any,
     ) -> Self:
         """A store that holds these texts. Other arguments are the constructor's."""
-        kwargs.pop("batch_size", None)
         store = cls(embedding, **kwargs)
         store.add_texts(texts, metadatas, ids=ids)
         return store
@@ -83,7 +94,6 @@ class StandardStore(VectorStore):
         **kwargs: Any,
     ) -> Self:
         """A store that holds these documents. Other arguments are the constructor's."""
-        kwargs.pop("batch_size", None)
         store = cls(embedding, **kwargs)
         store.add_documents(documents, ids=ids)
         return store
@@ -111,20 +121,20 @@ class StandardStore(VectorStore):
         self, texts: Iterable[str], metadatas: Metadatas = None, ids: Ids = None, **kwargs: Any
     ) -> list[str]:
         """Add texts, or replace those with the same ids. Returns the ids."""
-        arguments.refuse_unknown(kwargs, arguments.ADD, "add_texts")
+        self._check_arguments(kwargs, arguments.ADD, "add_texts")
         return self._add(passages_of(texts, ids, metadatas))
 
     def add_documents(
         self, documents: Iterable[Document], ids: Ids = None, **kwargs: Any
     ) -> list[str]:
         """Add or replace documents. An id in `ids` comes before the document's own."""
-        arguments.refuse_unknown(kwargs, arguments.ADD, "add_documents")
+        self._check_arguments(kwargs, arguments.ADD, "add_documents")
         return self._add(to_passages(documents, ids))
 
     def _add(
         self, passages: Iterable[Passage], vectors: list[ArrayLike] | None = None
     ) -> list[str]:
-        """A document has only text and metadata, so a row's other parts outlast its replacement."""
+        """Write passages. A document has only text and metadata, so a row keeps its other parts."""
         passages = over_stored(self._collection, passages, edited)
         return self._collection.add_passages(passages, vectors=vectors)
 
@@ -133,8 +143,15 @@ class StandardStore(VectorStore):
 
     def delete(self, ids: Iterable[str] | None = None, **kwargs: Any) -> bool:
         """Delete what has these ids and matches `filter`, `where` and `where_document`."""
-        arguments.refuse_unknown(kwargs, ("ids", "filter", "where", "where_document"), "delete")
-        if (tree := _tree(kwargs)) is None and ids is None:
+        self._check_arguments(kwargs, arguments.DELETE, "delete")
+        tree = _filter_of(kwargs)
+        names_nothing = ids is None and tree is None
+        if kwargs.get("delete_all"):  # As Pinecone's apps ask for it.
+            if not names_nothing:
+                raise ValueError("Pass delete_all=True alone, or else ids or a filter.")
+            self._collection.clear()
+            return True
+        if names_nothing:
             raise ValueError(
                 "delete needs ids or a filter. To delete everything, call reset_collection()."
             )
@@ -147,7 +164,7 @@ class StandardStore(VectorStore):
         """The best k documents, best first.
 
         Every search also takes `where`, `where_document`, `score_threshold`, and the core's
-        `mode`, `exact`, `effort` and `highlights`.
+        search options, such as `mode`, `min_score` and `per_source`.
         """
         return documents_of(self.similarity_search_with_score(query, k, filter, **kwargs))
 
@@ -164,9 +181,9 @@ class StandardStore(VectorStore):
 
     def similarity_search_many(self, queries: Iterable[str], **kwargs: Any) -> list[list[Document]]:
         """`similarity_search` for each query. They are encoded in batches."""
-        found = self._collection.search_many(queries, **self._options(kwargs))
-        threshold, highlights = kwargs.get("score_threshold"), kwargs.get("highlights", False)
-        return [documents_of(to_scored(hits, threshold, highlights)) for hits in found]
+        options = self._core_options(kwargs, self.mode)
+        found = self._collection.search_many(queries, **options)
+        return [documents_of(_scored(hits, kwargs)) for hits in found]
 
     def similarity_search_by_vector(
         self, embedding: ArrayLike, k: int = 4, filter: DocumentFilter | None = None, **kwargs: Any
@@ -184,7 +201,7 @@ class StandardStore(VectorStore):
         **kwargs: Any,
     ) -> list[Document]:
         """k unlike documents out of the best `fetch_k`."""
-        found = self._search(query, (fetch_k, lambda_mult), k=k, filter=filter, **kwargs)
+        found = self._search_mmr(query, fetch_k, lambda_mult, k=k, filter=filter, **kwargs)
         return documents_of(found)
 
     def max_marginal_relevance_search_by_vector(
@@ -193,53 +210,64 @@ class StandardStore(VectorStore):
         return self.max_marginal_relevance_search(embedding, *args, **kwargs)
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        return _relevance(self.mode)
+        return _relevance
 
-    def _similarity_search_with_relevance_scores(
-        self, query: str, k: int = 4, **kwargs: Any
+    def _search(self, query: str | ArrayLike, /, **given: Any) -> Scored:
+        options = self._core_options(given, self._default_mode(query))
+        return _scored(self._collection.search(query, **options), given)
+
+    def _search_mmr(
+        self, query: str | ArrayLike, fetch_k: int, lambda_mult: float, /, **given: Any
     ) -> Scored:
-        mode = kwargs.get("mode")  # A call's own mode has its own scale.
-        scale = _relevance(mode) if mode else self._select_relevance_score_fn()
-        found = self.similarity_search_with_score(query, k, **kwargs)
-        return [(document, scale(score)) for document, score in found]
+        options = self._core_options(given, self._default_mode(query))
+        hits = self._collection.search_mmr(
+            query, fetch_k=fetch_k, lambda_mult=lambda_mult, **options
+        )
+        return _scored(hits, given)
 
-    async def _asimilarity_search_with_relevance_scores(
-        self, query: str, k: int = 4, **kwargs: Any
-    ) -> Scored:
-        search = self._similarity_search_with_relevance_scores
-        return await run_in_executor(None, search, query, k, **kwargs)
+    def _default_mode(self, query: str | ArrayLike) -> Mode | None:
+        """The store's mode is for text. The core chooses for vectors, which BM25 cannot read."""
+        return self.mode if isinstance(query, str) else None
 
-    def _search(
-        self, query: str | ArrayLike, mmr: tuple[int, float] | None = None, /, **given: Any
-    ) -> Scored:
-        options = self._options(given)
-        if not isinstance(query, str):  # The store's mode is for text, which BM25 needs.
-            options["mode"] = given.get("mode") or "maxsim"
-        if mmr is None:
-            hits = self._collection.search(query, **options)
-        else:
-            hits = self._collection.search_mmr(query, fetch_k=mmr[0], lambda_mult=mmr[1], **options)
-        return to_scored(hits, given.get("score_threshold"), given.get("highlights", False))
+    def _core_options(self, given: Mapping[str, Any], mode: Mode | None) -> dict[str, Any]:
+        """The core's arguments for a search. It filters first, so it needs no `fetch_k`."""
+        self._check_arguments(given, arguments.SEARCH, "A search")
+        options: dict[str, Any] = {"filter": _filter_of(given)}
+        if mode is not None:
+            options["mode"] = mode
+        for name in ("k", *SEARCH_OPTIONS):
+            if given.get(name) is not None:
+                options[name] = given[name]
+        return options
 
-    def _options(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The core's arguments for a search. Filters come first, so it needs no `fetch_k`."""
-        arguments.refuse_unknown(given, arguments.SEARCH, "A search")
-        names = ("k", *arguments.CORE_SEARCH)
-        options = {name: given[name] for name in names if given.get(name) is not None}
-        return {"mode": self.mode, "filter": _tree(given), **options}
+    def _check_arguments(self, given: Mapping[str, Any], known: Sequence[str], taker: str) -> None:
+        """Refuse an unknown argument, and a Pinecone namespace other than the store's own."""
+        refuse_unknown(given, known, taker)
+        if given.get("namespace") not in (None, self._namespace):
+            raise ValueError(
+                "A call cannot change the namespace, as each one is a table of its own. Open a "
+                "store for it: ColplugVectorStore(uri=..., index_name=..., namespace=...)."
+            )
 
 
 def documents_of(scored: Scored) -> list[Document]:
     return [document for document, _ in scored]
 
 
-def _tree(given: Mapping[str, Any]) -> DocumentFilter | None:
+def _scored(hits: list[Hit], given: Mapping[str, Any]) -> Scored:
+    """The hits that reach the call's `score_threshold`, as documents with their scores."""
+    if (threshold := given.get("score_threshold")) is not None:
+        hits = [hit for hit in hits if hit.score >= threshold]
+    convert = with_highlights if given.get("highlights") else to_document
+    return [(convert(hit), hit.score) for hit in hits]
+
+
+def _filter_of(given: Mapping[str, Any]) -> DocumentFilter | None:
+    """All of a call's filters together."""
     filters = map(given.get, ("filter", "where", arguments.QUERY_FILTER))
     return to_tree(*filters, where_document=given.get("where_document"))
 
 
-def _relevance(mode: Mode) -> Callable[[float], float]:
-    """LangChain wants 0 to 1. BM25 has no ceiling, and quantized MaxSim can overshoot a little."""
-    if mode == "text":
-        return lambda score: score / (1 + score)
-    return lambda score: min(max(score, 0.0), 1.0)
+def _relevance(score: float) -> float:
+    """The score itself, held within the 0 to 1 that LangChain wants. Only MaxSim can leave it."""
+    return min(max(score, 0.0), 1.0)

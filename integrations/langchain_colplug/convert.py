@@ -16,44 +16,40 @@ def to_document(passage: Passage) -> Document:
     return Document(passage.text, id=passage.id, metadata=passage.metadata)
 
 
-def to_scored(
-    hits: list[Hit], threshold: float | None, highlights: bool
-) -> list[tuple[Document, float]]:
-    kept = hits if threshold is None else [hit for hit in hits if hit.score >= threshold]
-    scored = [(to_document(hit), hit.score) for hit in kept]
-    if highlights:
-        for (document, _), hit in zip(scored, kept, strict=True):
-            document.metadata["highlights"] = [span.model_dump() for span in hit.highlights]
-    return scored
+def with_highlights(hit: Hit) -> Document:
+    document = to_document(hit)
+    document.metadata["highlights"] = [span.model_dump() for span in hit.highlights]
+    return document
 
 
 def to_passages(
     documents: Iterable[Document], ids: Iterable[str | None] | None
 ) -> Iterable[Passage]:
-    """A list for a list, so that the core checks all of it before it writes any."""
-
-    def convert() -> Iterator[Passage]:
-        pairs = (
-            ((document, None) for document in documents)
-            if ids is None
-            else zip(documents, limits.check_many(ids, "ids"), strict=True)
-        )
-        for i, (document, key) in enumerate(pairs):
-            if not isinstance(document, Document):
-                raise TypeError(f"Item {i} must be a Document, not a {type(document).__name__}.")
-            key = document.id or None if key is None else key
-            named: dict[str, Any] = {} if key is None else {"id": key}
-            yield Passage.model_construct(
-                text=document.page_content, metadata=document.metadata, extras={}, **named
-            )
-
+    """Unchecked passages. A list stays a list, so that the core checks it whole before writing."""
     if isinstance(documents, Document):  # It can be iterated, over its fields.
         raise TypeError("documents must be a list, not a single Document.")
-    if not isinstance(limits.check_many(documents, "documents"), Sized):
-        return convert()
+    limits.check_many(documents, "documents")
     if isinstance(documents, Sized) and isinstance(ids, list) and len(documents) != len(ids):
         raise ValueError(f"There are {len(documents):,} documents but {len(ids):,} ids.")
-    return list(convert())
+
+    pairs: Iterator[tuple[Document, str | None]]
+    if ids is None:
+        pairs = ((document, None) for document in documents)
+    else:
+        pairs = zip(documents, limits.check_many(ids, "ids"), strict=True)
+    passages = (_to_passage(index, *pair) for index, pair in enumerate(pairs))
+    return list(passages) if isinstance(documents, Sized) else passages
+
+
+def _to_passage(index: int, document: Document, given_id: str | None) -> Passage:
+    if not isinstance(document, Document):
+        raise TypeError(f"Item {index} must be a Document, not a {type(document).__name__}.")
+    fields: dict[str, Any] = {"text": document.page_content, "metadata": document.metadata}
+    if given_id is not None:
+        fields["id"] = given_id
+    elif document.id:
+        fields["id"] = document.id
+    return Passage.model_construct(extras={}, **fields)
 
 
 class _Candidate(dict[str, Any]):
@@ -61,7 +57,9 @@ class _Candidate(dict[str, Any]):
 
     def __init__(self, passage: Passage) -> None:
         super().__init__(passage.metadata)
-        self.id, self.page_content, self.metadata = passage.id, passage.text, passage.metadata
+        self.id = passage.id
+        self.page_content = passage.text
+        self.metadata = passage.metadata
 
 
 def to_tree(
@@ -82,10 +80,10 @@ def _on_text(given: Any, depth: int) -> Any:
     """Chroma's `where_document` as a filter on `$text`. The core refuses what is malformed."""
     if not isinstance(given, Mapping) or not given or depth > limits.FILTER_DEPTH:
         return given
-    parts = [
-        {key: [_on_text(part, depth + 1) for part in value]}
-        if key in ("$and", "$or") and isinstance(value, list)
-        else {"$text": {key: value}}
-        for key, value in given.items()
-    ]
+    parts: list[dict[str, Any]] = []
+    for operator, value in given.items():
+        if operator in ("$and", "$or") and isinstance(value, list):
+            parts.append({operator: [_on_text(part, depth + 1) for part in value]})
+        else:
+            parts.append({"$text": {operator: value}})
     return parts[0] if len(parts) == 1 else {"$and": parts}

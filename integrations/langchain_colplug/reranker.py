@@ -33,10 +33,11 @@ class ColplugReranker(BaseDocumentCompressor):
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
     ) -> list[Document]:
         documents = list(documents)
-        ranked = self._reranker.rerank(query, [each.page_content for each in documents], self.top_n)
-        return [
-            documents[i].model_copy(
-                update={"metadata": documents[i].metadata | {"relevance_score": score}}
-            )
-            for i, score in ranked
-        ]
+        texts = [document.page_content for document in documents]
+        ranked = self._reranker.rerank(query, texts, self.top_n)
+        return [_with_score(documents[index], score) for index, score in ranked]
+
+
+def _with_score(document: Document, score: float) -> Document:
+    metadata = document.metadata | {"relevance_score": score}
+    return document.model_copy(update={"metadata": metadata})

@@ -13,6 +13,7 @@ from langchain_core.runnables import RunnableConfig, get_config_list, run_in_exe
 from langchain_core.vectorstores import VectorStoreRetriever
 from pydantic import ConfigDict, Field
 
+from colplug.adapters import refuse_unknown, take
 from langchain_colplug import arguments
 from langchain_colplug.base import Embedding, Metadatas
 from langchain_colplug.vectorstore import ColplugVectorStore
@@ -24,9 +25,9 @@ _FOUND = "_found"  # Hands `invoke` its share of a batch, so that each query sti
 class ColplugRetriever(VectorStoreRetriever):
     """Retrieves from `uri` and `name`, a `collection` or a `vectorstore`. The table must exist.
 
-    Any argument of a search (`k`, `filter`, `mode`, `highlights`, `score_threshold`...) can be
-    given here, in `search_kwargs`, or to `invoke`, where it replaces the retriever's. A `scope` is
-    a filter that no call can replace.
+    Any argument of a search (`k`, `filter`, `mode`, `min_score`, `per_source`...) can be given
+    here, in `search_kwargs`, or to `invoke`, where it replaces the retriever's. A `scope` is a
+    filter that no call can replace. The other arguments are the store's.
     """
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
@@ -36,22 +37,27 @@ class ColplugRetriever(VectorStoreRetriever):
     """How many documents, unless `search_kwargs` or the call says otherwise."""
 
     def __init__(self, **kwargs: Any) -> None:
-        fields = {name: kwargs.pop(name) for name in type(self).model_fields if name in kwargs}
+        fields = take(kwargs, type(self).model_fields)
+        has_store = "vectorstore" in fields
         search = dict(fields.get("search_kwargs") or {})
-        for name in kwargs.keys() & set(arguments.SEARCH):
+        for name, value in take(kwargs, arguments.SEARCH).items():
             if name in search:
                 raise ValueError(f"Pass {name} directly or in search_kwargs, not both.")
-            search[name] = kwargs.pop(name)
-        arguments.refuse_unknown(search, arguments.SEARCH, "A search")
-        if "vectorstore" in fields:
+            search[name] = value
+        refuse_unknown(search, arguments.SEARCH, "A search")
+
+        if has_store:
             known = (*arguments.SEARCH, "search_type", "search_kwargs", "scope")
-            arguments.refuse_unknown(kwargs, known, "A store's retriever")
+            refuse_unknown(kwargs, known, "A store's retriever")
             if kwargs.get("scope") is not None:
                 fields["vectorstore"] = fields["vectorstore"].scoped(kwargs["scope"])
         else:
             # To LangChain `name` labels runs, which it goes on doing where it names no table.
-            table = None if kwargs.get("collection") is not None else fields.pop("name", None)
-            fields["vectorstore"] = ColplugVectorStore(name=table, create=False, **kwargs)
+            if kwargs.get("collection") is None:
+                kwargs["name"] = fields.pop("name", None)
+            kwargs["namespace"] = search.get("namespace")
+            kwargs["create"] = kwargs.get("create") or False
+            fields["vectorstore"] = ColplugVectorStore(**kwargs)
         super().__init__(**fields | {"search_kwargs": search})
 
     @classmethod
@@ -77,8 +83,8 @@ class ColplugRetriever(VectorStoreRetriever):
 
     @classmethod
     def _take_own(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
-        own = {*cls.model_fields, *arguments.SEARCH} - {"name"}
-        return {name: kwargs.pop(name) for name in own & kwargs.keys()}
+        """Remove the retriever's arguments, and leave the store's."""
+        return take(kwargs, {*cls.model_fields, *arguments.SEARCH} - {"name", "namespace"})
 
     def batch(
         self,
@@ -109,7 +115,10 @@ class ColplugRetriever(VectorStoreRetriever):
         return [await self.ainvoke(q, own, **kwargs, **{_FOUND: docs}) for q, own, docs in runs]
 
     def _search_many(self, queries: list[str], call: dict[str, Any]) -> list[list[Document]] | None:
-        """`None` where each query must take the usual path, which a subclass may have changed."""
+        """Each query's documents, from one search of them all.
+
+        Returns `None` where each must take the usual path, which a subclass may have changed.
+        """
         plain = type(self) is ColplugRetriever and type(self.vectorstore) is ColplugVectorStore
         if plain and self.search_type == "similarity":
             # One by one, a failure is raised again and reported for the query that caused it.

@@ -8,7 +8,7 @@ from langchain_core.tools import BaseTool, ToolException
 from pydantic import Field
 
 from colplug import Collection
-from colplug.collection import Uri
+from colplug.adapters import OPENING_ARGUMENTS, Uri, refuse_unknown
 from colplug.tool import SearchTool, ToolInputError
 from langchain_colplug import arguments
 from langchain_colplug.convert import DocumentFilter
@@ -69,12 +69,12 @@ def create_search_tool(
         **options: `description`, `k`, `max_k`, `max_characters` and `mode` for the tool, and
             `model`, `storage_options` and `cache_bytes` for the table.
     """
-    arguments.refuse_unknown(options, (*_TOOL, *arguments.TABLE), "create_search_tool")
+    refuse_unknown(options, (*_TOOL, *OPENING_ARGUMENTS), "create_search_tool")
     own = {option: options.pop(option) for option in _TOOL if option in options}
     if store is not None and collection is not None:
         raise ValueError("Pass a store or collection=, not both.")
     if isinstance(store, ColplugVectorStore):
-        own.setdefault("mode", store.mode)
+        own.setdefault("mode", store.mode or "maxsim")
         store = store.collection
     if not isinstance(store, Collection | None):
         raise TypeError(

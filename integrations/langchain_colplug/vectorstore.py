@@ -1,4 +1,4 @@
-"""The vector store: LangChain's interface, and what Chroma, FAISS and InMemoryVectorStore add."""
+"""The vector store: LangChain's interface, and the methods that other stores add to it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -8,10 +8,7 @@ from langchain_core.runnables import run_in_executor
 from numpy.typing import ArrayLike
 
 from colplug import limits
-from colplug.collection import Uri
-from colplug.storage.backends.locate import IN_MEMORY
-from colplug.writing.batches import passages_of
-from langchain_colplug import arguments
+from colplug.adapters import DEFAULT_NAME, IN_MEMORY, Uri, passages_of
 from langchain_colplug.base import Embedding, Ids, Metadatas, Scored, StandardStore
 from langchain_colplug.convert import DocumentFilter, to_tree
 
@@ -24,13 +21,14 @@ class ColplugVectorStore(StandardStore):
 
     Args:
         embedding: A colplug `Encoder`. A dense embedding is accepted, and never called.
-        uri: A folder or an `s3://` address, or `None` for memory. Also `persist_directory`.
-        name: The table's name there. Also `collection_name`.
+        uri: A folder or an `s3://` address, or `None` for memory.
+        name: The table's name there.
         collection: A ready `Collection`, in place of `uri`.
         scope: A filter that no call can read, change or delete outside of.
-        mode: How searches rank unless they say otherwise: "maxsim", "hybrid" or "text".
-        **options: `model`, `storage`, `pool_factor`, `storage_options`, `cache_bytes` and
-            `create`, as `Collection` takes them.
+        mode: How searches rank unless they say otherwise: "hybrid", which is the default,
+            "maxsim" or "text".
+        **options: `Collection`'s keyword arguments, such as `model` and `cache_bytes`. Other
+            stores' names work too: `persist_directory`, `path`, `collection_name`, `namespace`...
     """
 
     def as_retriever(self, **kwargs: Any) -> "ColplugRetriever":
@@ -58,8 +56,10 @@ class ColplugVectorStore(StandardStore):
                 f"get can include 'documents' and 'metadatas', not {min(unknown)!r}. For a text's "
                 "token vectors, call store.collection.encoder.encode_documents([text])."
             )
-        named = None if ids is None else {"$id": [ids] if isinstance(ids, str) else list(ids)}
-        tree = to_tree(named, where, where_document=where_document)
+        if isinstance(ids, str):
+            ids = [ids]
+        having_ids = None if ids is None else {"$id": list(ids)}
+        tree = to_tree(having_ids, where, where_document=where_document)
         found = self._collection.find(tree, limit=limit, offset=offset or 0)
         return {
             "ids": [each.id for each in found],
@@ -104,8 +104,8 @@ class ColplugVectorStore(StandardStore):
         storage_options: Mapping[str, str] | None = None,
     ) -> None:
         """Save the documents and their vectors, over an earlier save but over no other table."""
-        place = _saved_at(folder_path, index_name)
-        saved = self._collection.copy(**place, storage_options=storage_options, overwrite="saved")
+        table = _saved_at(folder_path, index_name)
+        saved = self._collection.copy(**table, storage_options=storage_options, overwrite="saved")
         if saved is not self._collection:
             saved.close()
 
@@ -125,10 +125,10 @@ class ColplugVectorStore(StandardStore):
         To work on the saved table itself, with no copying, pass its folder to the constructor as
         `uri`. Nothing is unpickled, so `allow_dangerous_deserialization` has no effect.
         """
-        place = _saved_at(folder_path, index_name)
-        saved = cls(embeddings, **place, scope=scope, create=False, **kwargs)
-        with saved.collection as table:
-            return cls(collection=table.copy(None), scope=scope, mode=saved.mode)
+        table = _saved_at(folder_path, index_name)
+        saved = cls(embeddings, **table, scope=scope, create=False, **kwargs)
+        with saved.collection as on_disk:
+            return cls(collection=on_disk.copy(None), scope=scope, mode=saved.mode)
 
     def merge_from(self, target: StandardStore) -> None:
         """Add another colplug store's documents. An id that both hold is an error."""
@@ -149,7 +149,8 @@ class ColplugVectorStore(StandardStore):
     ) -> list[str]:
         """Add texts, each with its own (tokens, dimension) matrix."""
         pairs = list(limits.check_many(text_embeddings, "text_embeddings"))
-        texts, vectors = [text for text, _ in pairs], [matrix for _, matrix in pairs]
+        texts = [text for text, _ in pairs]
+        vectors = [matrix for _, matrix in pairs]
         return self._add(passages_of(texts, ids, metadatas), vectors)
 
     @classmethod
@@ -177,7 +178,23 @@ class ColplugVectorStore(StandardStore):
     def max_marginal_relevance_search_with_score_by_vector(
         self, embedding: ArrayLike, *, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
     ) -> Scored:
-        return self._search(embedding, (fetch_k, lambda_mult), **kwargs)
+        return self._search_mmr(embedding, fetch_k, lambda_mult, **kwargs)
+
+    # From Qdrant and Pinecone.
+
+    @classmethod
+    def from_existing_collection(
+        cls, collection_name: str, embedding: Embedding = None, **kwargs: Any
+    ) -> Self:
+        """Open a table that must exist. Other arguments are the constructor's."""
+        return cls(embedding, collection_name=collection_name, create=False, **kwargs)
+
+    @classmethod
+    def from_existing_index(
+        cls, index_name: str, embedding: Embedding = None, **kwargs: Any
+    ) -> Self:
+        """Open a table that must exist. Other arguments are the constructor's."""
+        return cls(embedding, index_name=index_name, create=False, **kwargs)
 
     # The same under Chroma's and InMemoryVectorStore's names.
 
@@ -193,7 +210,10 @@ class ColplugVectorStore(StandardStore):
 
 
 def _saved_at(folder: Uri, index_name: str) -> dict[str, Any]:
-    """FAISS's default name stands for ours, so that `uri=folder` alone opens what was saved."""
+    """The `uri` and `name` of a saved store.
+
+    FAISS's default name stands for ours, so that `uri=folder` alone opens what was saved.
+    """
     if folder in IN_MEMORY:
         raise ValueError(f"folder_path must be a folder or an s3:// address, not {folder!r}.")
-    return {"uri": folder, "name": arguments.DEFAULT_NAME if index_name == "index" else index_name}
+    return {"uri": folder, "name": DEFAULT_NAME if index_name == "index" else index_name}

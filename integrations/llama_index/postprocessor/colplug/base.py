@@ -8,9 +8,10 @@ from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
 from pydantic import Field, PrivateAttr
 
 from colplug import Reranker
-from colplug.encoding.resolver import Model
+from colplug.adapters import Model
 
 _OLD_SCORE = "retrieval_score"
+_CACHE_BYTES = 256 << 20
 
 
 class ColplugRerank(BaseNodePostprocessor):
@@ -35,7 +36,7 @@ class ColplugRerank(BaseNodePostprocessor):
         model: Model | None = None,
         *,
         keep_retrieval_score: bool = False,
-        cache_bytes: int = 256 << 20,
+        cache_bytes: int = _CACHE_BYTES,
         callback_manager: CallbackManager | None = None,
     ) -> None:
         reranker = Reranker(model, cache_bytes=cache_bytes)

@@ -12,21 +12,17 @@ from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
 from llama_index.core.schema import BaseNode, Document, IndexNode, NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import VectorStoreQuery
 from llama_index.vector_stores.colplug import ColplugIndex
-from llama_index.vector_stores.colplug.conditions import Filters, to_filter
+from llama_index.vector_stores.colplug.conditions import Filters
 from llama_index.vector_stores.colplug.nodes import to_node
+from llama_index.vector_stores.colplug.opening import open_table
 from llama_index.vector_stores.colplug.query import plan
 
 from colplug import Collection, limits
-from colplug.adapters import open_collection
-from colplug.collection import Uri
-from colplug.encoding.resolver import Model
-from colplug.passages import Highlight
-
-_OPENING = {"self", "uri", "name", "collection", "model", "storage_options", "cache_bytes"}
+from colplug.adapters import SEARCH_OPTIONS, Highlight, Uri, take
 
 
 class NodeWithHighlights(NodeWithScore):
-    """The highlights sit beside the node: in its metadata they would change its hash."""
+    """A result with the spans that answer the query. In its metadata they would change its hash."""
 
     highlights: tuple[Highlight, ...] = ()
 
@@ -36,32 +32,25 @@ class ColplugRetriever(BaseRetriever):
 
     Args:
         scope: A filter that nothing done with this retriever can widen.
-        mode: "maxsim", "hybrid", "text" or "mmr". LlamaIndex's own names work too, here or as
-            `vector_store_query_mode`.
-        highlights: Return `NodeWithHighlights`, with the spans that answer the query.
         node_ids, doc_ids: Search only these. An empty list matches nothing.
+        **options: The core's search options, such as `mode`, `min_score` and `per_source`, and the
+            store's arguments, such as `cache_bytes`. `mode` also takes "mmr" and LlamaIndex's own
+            names. With `highlights`, results are `NodeWithHighlights`.
 
-    The rest are as in `VectorIndexRetriever`, or as in `Collection` and its `search`.
+    The rest are as in `VectorIndexRetriever`.
     """
 
     def __init__(
         self,
         uri: Uri | None = None,
-        name: str = "passages",
+        name: str | None = None,
         *,
         collection: Collection | None = None,
         scope: Filters | None = None,
-        model: Model | None = None,
-        storage_options: Mapping[str, str] | None = None,
-        cache_bytes: int | None = None,
         similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
         filters: Filters | None = None,
         node_ids: list[str] | None = None,
         doc_ids: list[str] | None = None,
-        mode: str | None = None,
-        highlights: bool = False,
-        exact: bool = False,
-        effort: float = 1.0,
         vector_store_query_mode: str = "default",
         vector_store_kwargs: Mapping[str, Any] | None = None,
         alpha: float | None = None,
@@ -71,20 +60,14 @@ class ColplugRetriever(BaseRetriever):
         object_map: dict[str, Any] | None = None,
         objects: list[IndexNode] | None = None,
         verbose: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(callback_manager, object_map, objects, verbose)
         if object_map is not None and objects is None:
             self.object_map = object_map  # Even while it is empty: its index may add to it.
-        self.collection = open_collection(
-            uri,
-            name,
-            collection,
-            to_filter(scope),
-            create=False,
-            model=model,
-            storage_options=storage_options,
-            cache_bytes=cache_bytes,
-        )
+        self._options = {**take(options, SEARCH_OPTIONS), **(vector_store_kwargs or {})}
+        table = {"uri": uri, "name": name, "collection": collection, "scope": scope}
+        self.collection = open_table(table | options, create=False)
         self._query = VectorStoreQuery(
             filters=filters,  # type: ignore[arg-type]
             mode=vector_store_query_mode,  # type: ignore[arg-type]
@@ -94,13 +77,6 @@ class ColplugRetriever(BaseRetriever):
             sparse_top_k=sparse_top_k,
             hybrid_top_k=hybrid_top_k,
         )
-        self._options: dict[str, Any] = {
-            "mode": mode,
-            "highlights": highlights,
-            "exact": exact,
-            "effort": effort,
-            **(vector_store_kwargs or {}),
-        }
         self.similarity_top_k = similarity_top_k
 
     @property
@@ -130,21 +106,17 @@ class ColplugRetriever(BaseRetriever):
     @functools.cache
     def search_arguments() -> frozenset[str]:
         """The constructor's arguments that say how to search, not which table to open."""
-        return frozenset(inspect.signature(ColplugRetriever.__init__).parameters.keys() - _OPENING)
+        named = inspect.signature(ColplugRetriever).parameters.keys()
+        return frozenset(named - {"uri", "name", "collection", "options"}).union(SEARCH_OPTIONS)
 
     @classmethod
     def _with_index(cls, kwargs: dict[str, Any]) -> tuple[ColplugIndex, Self]:
-        """Both are made before anything is encoded, so that a bad argument wastes no work."""
-        names = cls.search_arguments() - {"scope", "callback_manager", "objects"}
-        own = {name: kwargs.pop(name) for name in names & kwargs.keys()}
+        """An index and its retriever, made before any encoding so that a slip wastes no work."""
+        own = take(kwargs, cls.search_arguments() - {"scope", "callback_manager", "objects"})
         index = ColplugIndex(**kwargs)
-        index._object_map.update(own.pop("object_map", None) or {})
-        return index, cls(
-            collection=index.collection,
-            callback_manager=index._callback_manager,
-            object_map=index._object_map,
-            **own,
-        )
+        of_index = index.retriever_arguments()
+        of_index["object_map"].update(own.pop("object_map", None) or {})
+        return index, cls(**of_index, **own)
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return self._find(query_bundle)
@@ -155,7 +127,7 @@ class ColplugRetriever(BaseRetriever):
     def _find(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         # HyDE's text is only in embedding_strs. MaxSim can take all of them as one long query.
         hits = self._search("\n".join(query_bundle.embedding_strs) or query_bundle.query_str)
-        if not self._options["highlights"]:
+        if not self._options.get("highlights"):
             return [NodeWithScore(node=to_node(hit), score=hit.score) for hit in hits]
         return [
             NodeWithHighlights(node=to_node(hit), score=hit.score, highlights=hit.highlights)

@@ -8,9 +8,7 @@ from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSp
 from llama_index.vector_stores.colplug.conditions import Filters, to_filter
 
 from colplug import Collection
-from colplug.adapters import open_collection
-from colplug.collection import Uri
-from colplug.encoding.resolver import Model
+from colplug.adapters import Model, Uri, open_collection
 from colplug.tool import Results, SearchTool
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
 from fsspec import AbstractFileSystem
@@ -16,65 +16,54 @@ from llama_index.core.vector_stores.types import (
 from llama_index.vector_stores.colplug import saving
 from llama_index.vector_stores.colplug.conditions import Filters, of_documents, of_nodes, to_filter
 from llama_index.vector_stores.colplug.nodes import to_node, to_passage, with_others_extras
+from llama_index.vector_stores.colplug.opening import open_table
 from llama_index.vector_stores.colplug.query import plan
 from pydantic import Field, PrivateAttr
 
 from colplug import Collection, limits
-from colplug.adapters import open_collection, over_stored
-from colplug.collection import Uri
-from colplug.encoding.resolver import Model
+from colplug.adapters import DEFAULT_NAME, Uri, over_stored
 from colplug.errors import CollectionNotFoundError, ScopeError
 from colplug.filters import all_of
-from colplug.settings import Storage
 
 NAMESPACE = "colplug"
 """Where an index puts its store in a storage context whose default store is of another kind."""
 
 
 class ColplugVectorStore(BasePydanticVectorStore):
-    """Stores nodes whole, encodes their text itself, and ranks them by MaxSim.
+    """Stores nodes whole, encodes their text itself, and ranks them by MaxSim and BM25.
 
     Give `uri` and `name`, or a ready `collection`. With neither, the table is in memory. No call
-    can read, change or delete a node outside `scope`. The other arguments are `Collection`'s.
+    can read, change or delete a node outside `scope`. `options` are `Collection`'s keyword
+    arguments. Other stores' names work too: `collection_name`, `path`, `index_name`, `namespace`.
     """
 
     # It has no __len__: StorageContext would take an empty store for none, and put in its own.
     stores_text: bool = True
     is_embedding_query: bool = False
     uri: str | None = Field(None, frozen=True)
-    name: str = Field("passages", frozen=True)
+    name: str = Field(DEFAULT_NAME, frozen=True)
     scoped: bool = Field(False, frozen=True)
+    has_colplug_index: bool = Field(False, exclude=True, repr=False)
+    """Set by a `ColplugIndex`, which can load the store from what `persist` writes."""
     _collection: Collection = PrivateAttr()
-    _under_own_index: bool = PrivateAttr(False)  # A ColplugIndex sets it.
 
     def __init__(
         self,
         uri: Uri | None = None,
-        name: str = "passages",
+        name: str | None = None,
         *,
         collection: Collection | None = None,
         scope: Filters | None = None,
-        model: Model | None = None,
-        storage: Storage | None = None,
-        pool_factor: float | None = None,
-        storage_options: Mapping[str, str] | None = None,
-        cache_bytes: int | None = None,
-        create: bool = True,
+        **options: Any,
     ) -> None:
-        opened = open_collection(
-            uri,
-            name,
-            collection,
-            to_filter(scope),
-            create=create,
-            model=model,
-            storage=storage,
-            pool_factor=pool_factor,
-            storage_options=storage_options,
-            cache_bytes=cache_bytes,
-        )
-        fields: dict[str, Any] = {"uri": opened.uri, "name": opened.name}
-        super().__init__(**fields | {"scoped": opened.is_scoped})
+        table = {"uri": uri, "name": name, "collection": collection, "scope": scope}
+        opened = open_table(table | options, create=True)
+        fields: dict[str, Any] = {
+            "uri": opened.uri,
+            "name": opened.name,
+            "scoped": opened.is_scoped,
+        }
+        super().__init__(**fields)
         self._collection = opened
 
     @classmethod
@@ -126,10 +115,8 @@ class ColplugVectorStore(BasePydanticVectorStore):
         if kwargs.get("highlights"):
             raise ValueError("For highlights, use ColplugRetriever or ColplugIndex.as_retriever().")
         # The stock index sends an empty list to mean any node.
-        search = plan(
-            self._collection, dataclasses.replace(query, node_ids=query.node_ids or None), **kwargs
-        )
-        hits = search(query.query_str)
+        query_of_any = dataclasses.replace(query, node_ids=query.node_ids or None)
+        hits = plan(self._collection, query_of_any, **kwargs)(query.query_str)
         return VectorStoreQueryResult(
             nodes=[to_node(hit) for hit in hits],
             similarities=[hit.score for hit in hits],
@@ -160,14 +147,15 @@ class ColplugVectorStore(BasePydanticVectorStore):
 
     def persist(self, persist_path: str, fs: AbstractFileSystem | None = None) -> None:
         """Save a table that is in memory. Any other is saved already, so this notes where it is."""
-        record, path = self.to_dict(), os.fspath(persist_path)
+        record = self.to_dict()
+        path = os.fspath(persist_path)
         if self.uri is None:
             # A view replaces only its own part of what was saved here.
             before = saving.read(path, fs) if self.scoped else None
             record["table"] = saving.pack(self._collection, (before or {}).get("table"))
         elif fs is None:
             record["beside"] = saving.beside(self.uri, path)
-        saving.write(record, path, fs, simple=self._under_own_index)
+        saving.write(record, path, fs, simple=self.has_colplug_index)
 
     @classmethod
     def from_persist_path(
@@ -202,7 +190,7 @@ class ColplugVectorStore(BasePydanticVectorStore):
                 "or scope=None to reach the whole table."
             )
         uri = kwargs.pop("uri", None) or data["uri"]
-        name = kwargs.pop("name", data["name"])
+        name = kwargs.pop("name", None) or kwargs.pop("collection_name", None) or data["name"]
         if uri is None and "table" in data:
             scope = kwargs.pop("scope", None)
             return cls(collection=saving.unpack(data["table"], name, **kwargs), scope=scope)

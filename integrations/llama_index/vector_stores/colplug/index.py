@@ -5,8 +5,7 @@ import functools
 import hashlib
 import inspect
 import itertools
-import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -28,12 +27,11 @@ from llama_index.vector_stores.colplug.embedding import ColplugEmbedding
 from llama_index.vector_stores.colplug.nodes import to_passage
 
 from colplug import Collection, Passage
+from colplug.adapters import in_our_names, say_unused
 from colplug.errors import CollectionNotFoundError
 
 if TYPE_CHECKING:
     from llama_index.retrievers.colplug import ColplugRetriever
-
-logger = logging.getLogger(__name__)
 
 _TYPE = cast(IndexStructType, "colplug")
 
@@ -81,10 +79,11 @@ class ColplugIndex(VectorStoreIndex):
         if isinstance(nodes, str) or not isinstance(nodes, Iterable | None):
             raise TypeError("The first argument is a list of nodes. Pass a folder as uri=.")
         if embed_model is not None and not isinstance(embed_model, ColplugEmbedding):
-            _say_unused(type(embed_model).__name__)
+            say_unused(f"embed_model ({type(embed_model).__name__})")
         if storage_context is None:
             store = ColplugVectorStore(**store_options)
-            storage_context, store_options = StorageContext.from_defaults(vector_store=store), {}
+            storage_context = StorageContext.from_defaults(vector_store=store)
+            store_options = {}
         namespace = _attach(storage_context, index_struct, store_options)
         super().__init__(
             index_struct=index_struct or ColplugStruct(namespace=namespace),
@@ -96,7 +95,7 @@ class ColplugIndex(VectorStoreIndex):
             embed_model=ColplugEmbedding(),
         )
         self._vector_store = cast(ColplugVectorStore, storage_context.vector_stores[namespace])
-        self._vector_store._under_own_index = True
+        self._vector_store.has_colplug_index = True
         if given := [*(nodes or ()), *(objects or ())]:
             with self._callback_manager.as_trace("index_construction"):
                 self._insert(given)
@@ -144,44 +143,59 @@ class ColplugIndex(VectorStoreIndex):
             raise TypeError(
                 f"A ColplugIndex's retriever has no argument {min(unknown)!r}. Filter with "
                 "filters=, set the number of nodes with similarity_top_k=, and cut off low scores "
-                "with a SimilarityPostprocessor."
+                "with min_score=."
             )
-        own: dict[str, Any] = {
+        own = {name: kwargs[name] for name in ColplugRetriever.search_arguments() & kwargs.keys()}
+        return ColplugRetriever(**self.retriever_arguments() | own)
+
+    def retriever_arguments(self) -> dict[str, Any]:
+        """What ties a `ColplugRetriever` to this index: its table, callbacks and live objects."""
+        return {
+            "collection": self.collection,
             "callback_manager": self._callback_manager,
             "object_map": self._object_map,
         }
-        known = {name: kwargs[name] for name in ColplugRetriever.search_arguments() & kwargs.keys()}
-        return ColplugRetriever(collection=self.collection, **own | known)
 
     def insert_documents(self, documents: Sequence[Document], **kwargs: Any) -> None:
         """`insert` for many. A document's old nodes give way to its new ones in one commit."""
         documents = list(documents)
         versions = _versions(documents)  # Before any transformation can edit a document.
-        # The splitters link the chunks of a document that has a source to that source instead.
+        by_document: dict[str, list[Passage]] = {document_id: [] for document_id in versions}
+        of_no_document: list[Passage] = []  # A transformation can make such nodes.
+        nodes: list[BaseNode] = []
+        with self._callback_manager.as_trace("insert"):
+            for node, known_document_id in self._split(documents, kwargs):
+                nodes.append(node)
+                passage = to_passage(node)
+                document_id = known_document_id or passage.source or passage.id
+                if document_id in by_document:
+                    source = {"source": document_id, "source_hash": versions[document_id]}
+                    by_document[document_id].append(passage.model_copy(update=source))
+                else:
+                    of_no_document.append(passage)
+            self.collection.replace(by_document)
+            self.collection.add_passages(of_no_document)
+            for document_id in versions:
+                self._delete_from_docstore(document_id)
+            self._remember(nodes)
+
+    def _split(
+        self, documents: list[Document], kwargs: dict[str, Any]
+    ) -> Iterator[tuple[BaseNode, str | None]]:
+        """The documents' nodes, each with its document's id if that went through alone.
+
+        A document that has a source of its own always does, since the splitters link its chunks
+        to that source and not to it.
+        """
         batches = [[document] for document in documents if document.source_node]
         batches.append([document for document in documents if not document.source_node])
-        groups: dict[str, list[Passage]] = {key: [] for key in versions}
-        nodes: list[BaseNode] = []
-        loose: list[Passage] = []
-        with self._callback_manager.as_trace("insert"):
-            for batch in filter(None, batches):
-                only = batch[0].node_id if len(batch) == 1 else None
-                for node in run_transformations(
-                    batch, self._transformations, show_progress=self._show_progress, **kwargs
-                ):
-                    nodes.append(node)
-                    passage = to_passage(node)
-                    if (key := only or passage.source or passage.id) in groups:
-                        groups[key].append(
-                            passage.model_copy(update={"source_hash": versions[key]})
-                        )
-                    else:
-                        loose.append(passage)
-            self.collection.replace(groups)
-            self.collection.add_passages(loose)
-            for key in versions:
-                self._delete_from_docstore(key)
-            self._remember(nodes)
+        for batch in filter(None, batches):
+            document_id = batch[0].node_id if len(batch) == 1 else None
+            nodes = run_transformations(
+                batch, self._transformations, show_progress=self._show_progress, **kwargs
+            )
+            for node in nodes:
+                yield node, document_id
 
     def insert(self, document: Document, **insert_kwargs: Any) -> None:
         self.insert_documents([document], **insert_kwargs)
@@ -197,9 +211,8 @@ class ColplugIndex(VectorStoreIndex):
         """Insert the documents that are new or changed, and say which those were."""
         documents = list(documents)
         versions = _versions(documents)
-        stored = {
-            key: source.hash for key, source in self.collection.sources(list(versions)).items()
-        }
+        sources = self.collection.sources(list(versions))
+        stored = {document_id: source.hash for document_id, source in sources.items()}
         changed = [stored.get(each.node_id) != versions[each.node_id] for each in documents]
         kwargs = update_kwargs.get("insert_kwargs", {})
         self.insert_documents(list(itertools.compress(documents, changed)), **kwargs)
@@ -236,7 +249,7 @@ class ColplugIndex(VectorStoreIndex):
 
 @functools.cache
 def _engine_arguments() -> frozenset[str]:
-    """The engines send all of their own arguments to `as_retriever` too, so these must pass."""
+    """The arguments of the query and chat engines, which send them all to `as_retriever` too."""
     makers: list[Callable[..., object]] = [
         RetrieverQueryEngine.from_args,
         chat_engine.CondensePlusContextChatEngine.from_defaults,
@@ -254,10 +267,10 @@ def _versions(documents: list[Document]) -> dict[str, str]:
     for i, document in enumerate(documents):
         if not isinstance(document, BaseNode):
             raise TypeError(f"Item {i} must be a Document, not a {type(document).__name__}.")
-        key, version = document.node_id, document.hash
-        if key in versions:
-            version = hashlib.sha256((versions[key] + version).encode()).hexdigest()
-        versions[key] = version
+        version = document.hash
+        if earlier := versions.get(document.node_id):
+            version = hashlib.sha256((earlier + version).encode()).hexdigest()
+        versions[document.node_id] = version
     return versions
 
 
@@ -268,32 +281,35 @@ def _attach(context: StorageContext, struct: ColplugStruct | None, options: dict
     """
     stores = context.vector_stores
     namespace = struct.namespace if struct and struct.namespace in stores else DEFAULT_VECTOR_STORE
-    there, named = stores.get(namespace), options.get("uri") or options.get("collection")
-    if isinstance(there, ColplugVectorStore):
+    present = stores.get(namespace)
+    if isinstance(present, ColplugVectorStore):
         if options:
             raise ValueError(f"Give {min(options)}= to the storage context's ColplugVectorStore.")
-    elif (record := saving.record_in(there)) and "collection" not in options:
+        return namespace
+    if (record := saving.record_in(present)) and "collection" not in options:
         stores[namespace] = ColplugVectorStore.from_dict(record, **options)
-    elif not named and struct:
+        return namespace
+
+    options = in_our_names(options)
+    names_a_table = "uri" in options or "collection" in options
+    if not names_a_table and struct:
         raise CollectionNotFoundError(
             "The storage context lacks this index's store. Pass uri= or collection=."
         )
-    elif not named and not isinstance(there, SimpleVectorStore | None):
+    if not names_a_table and not isinstance(present, SimpleVectorStore | None):
         raise TypeError(
-            f"A ColplugIndex cannot keep its vectors in a {type(there).__name__}. "
+            f"A ColplugIndex cannot keep its vectors in a {type(present).__name__}. "
             "Put a ColplugVectorStore in its place, or pass uri=."
         )
-    else:
-        names = itertools.chain([NAMESPACE], (f"{NAMESPACE}-{i}" for i in itertools.count(2)))
-        namespace = struct.namespace if struct else next(n for n in names if n not in stores)
-        options.setdefault("create", struct is None)
-        stores[namespace] = ColplugVectorStore(**options)
+    namespace = struct.namespace if struct else _free_namespace(stores)
+    options.setdefault("create", struct is None)
+    stores[namespace] = ColplugVectorStore(**options)
     return namespace
 
 
-@functools.cache
-def _say_unused(model: str) -> None:
-    logger.warning("embed_model (%s) is not used: colplug encodes text with ColBERT.", model)
+def _free_namespace(taken: Container[str]) -> str:
+    numbered = (f"{NAMESPACE}-{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([NAMESPACE], numbered) if name not in taken)
 
 
 # This is how load_index_from_storage learns of a type of index. Other types are not touched.

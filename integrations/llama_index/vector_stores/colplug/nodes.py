@@ -1,5 +1,6 @@
 """Nodes as passages, and back. Metadata stays the user's own, and the rest goes in the extras."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llama_index.core.schema import (
@@ -26,7 +27,9 @@ _CLASSES: dict[str, type[BaseNode]] = {
     kind.__name__: kind for kind in (TextNode, IndexNode, ImageNode, Node, Document, ImageDocument)
 }
 _TYPES = {kind.value: kind for kind in ObjectType}
+# The fields that have a place of their own in a passage, or are not stored.
 _APART = {"id_", "text", "metadata", "embedding", "relationships", "obj", HIDDEN_KEYS}
+# Each class's other fields, with their defaults. Only a value that differs is stored.
 _DEFAULTS = {
     kind: {
         name: field.get_default(call_default_factory=True)
@@ -50,9 +53,7 @@ def to_passage(node: BaseNode) -> Passage:
             saved[name] = value
     if node.relationships:
         saved["relationships"] = {
-            relation.value: [_dump_link(link, node) for link in links]
-            if isinstance(links, list)
-            else _dump_link(links, node)
+            relation.value: _map_links(_dump_link, links, node)
             for relation, links in node.relationships.items()
         }
     # An engine or a retriever cannot be stored. The index keeps those in its object map.
@@ -62,9 +63,9 @@ def to_passage(node: BaseNode) -> Passage:
     extras: dict[str, Any] = {_EXTRAS: saved}
     if node.excluded_llm_metadata_keys:
         extras[HIDDEN_KEYS] = node.excluded_llm_metadata_keys
-    source = node.source_node or (
-        node.as_related_node_info() if isinstance(node, Document) else None
-    )
+    source = node.source_node
+    if source is None and isinstance(node, Document):
+        source = node.as_related_node_info()
     return Passage.model_construct(
         id=node.node_id,
         text=node.get_content(MetadataMode.NONE),
@@ -77,7 +78,7 @@ def to_passage(node: BaseNode) -> Passage:
 
 
 def with_others_extras(old: Passage, new: Passage) -> Passage:
-    """A node has no place for the extras that other code keeps in its row."""
+    """The new passage, with the extras that other code keeps in its row and a node cannot hold."""
     others = {key: value for key, value in old.extras.items() if key not in (_EXTRAS, HIDDEN_KEYS)}
     return new.model_copy(update={"extras": others | new.extras})
 
@@ -89,9 +90,7 @@ def to_node(passage: Passage) -> BaseNode:
         fields[HIDDEN_KEYS] = hidden
     if "relationships" in fields:
         fields["relationships"] = {
-            relation: [_load_link(link, passage) for link in links]
-            if isinstance(links, list)
-            else _load_link(links, passage)
+            relation: _map_links(_load_link, links, passage)
             for relation, links in fields["relationships"].items()
         }
     elif passage.source is not None and "class" not in fields:
@@ -118,8 +117,15 @@ def _dump_resource(resource: MediaResource, *, text_is_stored: bool) -> dict[str
     return saved
 
 
+def _map_links(convert: Callable[[Any, Any], Any], links: Any, owner: BaseNode | Passage) -> Any:
+    """Convert what a relationship holds, which is one link or a list of them."""
+    if isinstance(links, list):
+        return [convert(link, owner) for link in links]
+    return convert(links, owner)
+
+
 def _dump_link(link: RelatedNodeInfo, node: BaseNode) -> dict[str, Any]:
-    """A chunk's links nearly always repeat its metadata, which is then left out."""
+    """A link as plain values, less its metadata where that repeats the node's, as is usual."""
     saved: dict[str, Any] = {
         "node_id": link.node_id,
         "node_type": link.node_type,

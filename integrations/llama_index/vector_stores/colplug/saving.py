@@ -8,6 +8,7 @@ address of a table that is on disk, or the whole of one that is in memory.
 import base64
 import io
 import json
+import os
 import shutil
 import tempfile
 import uuid
@@ -20,15 +21,20 @@ from fsspec.implementations.local import LocalFileSystem
 from llama_index.core.vector_stores import SimpleVectorStore
 
 from colplug import Collection
+from colplug.adapters import open_collection
+
+STORE_FILES = "*vector_store.json"
+"""The names that `persist()` gives the files of stores, ours or not."""
 
 _RECORD = "colplug"
+_LARGEST_ADDRESS_FILE = 1 << 16  # In bytes. A larger file holds a table or dense vectors.
 _REFUSAL = "This is a colplug store. Pass vector_store=ColplugVectorStore.from_persist_dir(...)."
 
 
 def write(
     record: dict[str, Any], path: str, fs: AbstractFileSystem | None, *, simple: bool
 ) -> None:
-    """The old file stays whole until the new one is.
+    """Write a store's record to `path`. The old file stays whole until the new one is.
 
     A stock index would take a `SimpleVectorStore` for its own, and find nothing in it. So unless
     the file must be `simple`, reading it as one fails, on a "number" that says what to do.
@@ -39,7 +45,7 @@ def write(
         "metadata_dict": {_RECORD: record},
     }
     draft = f"{path}.{uuid.uuid4().hex}"
-    fs.makedirs(fs._parent(path), exist_ok=True)
+    fs.makedirs(os.path.dirname(path) or ".", exist_ok=True)  # noqa: PTH120  It may be a URL.
     try:
         fs.pipe_file(draft, json.dumps(data).encode())
         fs.mv(draft, path)
@@ -65,9 +71,18 @@ def record_in(store: object) -> dict[str, Any] | None:
     return store.data.metadata_dict.get(_RECORD) if isinstance(store, SimpleVectorStore) else None
 
 
+def is_beside_its_table(file: Path) -> bool:
+    """Whether a store's file is ours, and lies in the very folder that is its table's `uri`."""
+    if file.stat().st_size > _LARGEST_ADDRESS_FILE:
+        return False
+    record = read(str(file), None)
+    return record is not None and record.get("beside") == "."
+
+
 def beside(uri: str, path: str) -> str | None:
     """The table's folder as seen from the file's, if it is inside that and so moves with it."""
-    table, folder = PurePath(uri), Path(path).resolve().parent
+    table = PurePath(uri)
+    folder = Path(path).resolve().parent
     return table.relative_to(folder).as_posix() if table.is_relative_to(folder) else None
 
 
@@ -80,9 +95,8 @@ def pack(collection: Collection, onto: str | None) -> str:
         with collection.copy(folder, overwrite=True) as saved:
             if onto is not None:
                 saved.optimize()
-        return base64.b64encode(
-            Path(shutil.make_archive(folder, "zip", folder)).read_bytes()
-        ).decode()
+        archive = Path(shutil.make_archive(folder, "zip", folder))
+        return base64.b64encode(archive.read_bytes()).decode()
 
 
 def unpack(packed: str, name: str, **options: Any) -> Collection:
@@ -90,7 +104,7 @@ def unpack(packed: str, name: str, **options: Any) -> Collection:
     options["create"] = False
     with tempfile.TemporaryDirectory() as folder:
         _extract(packed, folder)
-        with Collection(folder, name, **options) as saved:
+        with open_collection(folder, name, **options) as saved:
             return saved.copy(None)
 
 

@@ -1,0 +1,46 @@
+"""What the framework adapters share, beyond the public API.
+
+An adapter imports from here, and from `colplug`, `colplug.errors`, `colplug.filters`,
+`colplug.limits` and `colplug.tool`. The rest of the core can change without it.
+"""
+
+from colplug.adapters.editing import edited, over_stored
+from colplug.adapters.opening import (
+    DEFAULT_NAME,
+    OPENING_ARGUMENTS,
+    TableOptions,
+    open_collection,
+    refuse_unknown,
+    take,
+)
+from colplug.adapters.other_stores import in_our_names, say_unused, set_once
+from colplug.collection import Uri
+from colplug.encoding.resolver import Model
+from colplug.passages import Highlight, Mode
+from colplug.search.options import SearchOptions
+from colplug.storage.backends.locate import IN_MEMORY
+from colplug.writing.batches import passages_of
+
+SEARCH_OPTIONS = tuple(SearchOptions.__annotations__)
+
+__all__ = [
+    "DEFAULT_NAME",
+    "IN_MEMORY",
+    "OPENING_ARGUMENTS",
+    "SEARCH_OPTIONS",
+    "Highlight",
+    "Mode",
+    "Model",
+    "SearchOptions",
+    "TableOptions",
+    "Uri",
+    "edited",
+    "in_our_names",
+    "open_collection",
+    "over_stored",
+    "passages_of",
+    "refuse_unknown",
+    "say_unused",
+    "set_once",
+    "take",
+]
