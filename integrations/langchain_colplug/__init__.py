@@ -1,4 +1,4 @@
-"""ColBERT retrieval for LangChain: a vector store, a retriever, a reranker and a search tool."""
+"""ColBERT retrieval for LangChain: a vector store, a retriever, a reranker and agents' tools."""
 
 from colplug.errors import require_extra
 
@@ -6,7 +6,7 @@ require_extra("langchain_core", "langchain")
 
 from langchain_colplug.reranker import ColplugReranker  # noqa: E402
 from langchain_colplug.retriever import ColplugRetriever  # noqa: E402
-from langchain_colplug.tool import create_search_tool  # noqa: E402
+from langchain_colplug.tool import create_search_tool, create_tools  # noqa: E402
 from langchain_colplug.translator import ColplugTranslator  # noqa: E402
 from langchain_colplug.vectorstore import ColplugVectorStore  # noqa: E402
 
@@ -16,4 +16,5 @@ __all__ = [
     "ColplugTranslator",
     "ColplugVectorStore",
     "create_search_tool",
+    "create_tools",
 ]

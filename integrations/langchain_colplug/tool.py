@@ -1,47 +1,47 @@
-"""The core's search tool, as a LangChain tool."""
+"""The core's search, read and describe tools, as LangChain tools."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.documents import Document
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import Field
 
 from colplug import Collection
-from colplug.adapters import OPENING_ARGUMENTS, Uri, refuse_unknown
-from colplug.tool import SearchTool, ToolInputError
+from colplug.adapters import Uri, take
+from colplug.tool import (
+    TOOL_OPTIONS,
+    Reading,
+    Results,
+    SearchTool,
+    Tool,
+    ToolInputError,
+    all_tools,
+)
 from langchain_colplug import arguments
 from langchain_colplug.convert import DocumentFilter
 from langchain_colplug.vectorstore import ColplugVectorStore
 
-_TOOL = ("description", "k", "max_k", "max_characters", "mode")
 
+class ColplugTool(BaseTool):
+    """One of the core's tools. `create_search_tool` and `create_tools` make these."""
 
-class ColplugSearchTool(BaseTool):
-    """Made by `create_search_tool`."""
-
-    search: SearchTool = Field(exclude=True, repr=False)
+    core_tool: Tool[Any] = Field(exclude=True, repr=False)
 
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
     ) -> tuple[tuple[str, ...], dict[str, Any]]:
-        """The core checks the arguments, as it words its complaints for the model."""
-        return (), {"given": {"query": tool_input} if isinstance(tool_input, str) else tool_input}
+        """Pass the arguments on unchecked, since the core words its complaints for the model."""
+        if isinstance(tool_input, str):  # A bare string is the first argument.
+            tool_input = {next(iter(self.core_tool.arguments.model_fields)): tool_input}
+        return (), {"given": tool_input}
 
     def _run(self, given: Mapping[str, Any]) -> tuple[str, list[Document]]:
         try:
-            answer = self.search.run(given)
+            answer = self.core_tool.run(given)
         except ToolInputError as error:
             raise ToolException(str(error)) from None
-        shown = [
-            Document(
-                result.text,
-                id=result.id,
-                metadata={"source": result.source, "score": result.score, **result.metadata},
-            )
-            for result in answer.results
-        ]
-        return str(answer), shown
+        return str(answer), _documents_in(answer)
 
 
 def create_search_tool(
@@ -53,7 +53,7 @@ def create_search_tool(
     scope: DocumentFilter | None = None,
     tool_name: str | None = None,
     **options: Any,
-) -> BaseTool:
+) -> ColplugTool:
     """A tool with which a model searches a store, a collection, or an existing table at `uri`.
 
     The model gets JSON with ids, sources, scores and text. The message's artifact holds the same
@@ -66,31 +66,60 @@ def create_search_tool(
         collection: The same as `store`.
         scope: A filter that the model cannot search outside of.
         tool_name: What the model calls the tool: "search" by default.
-        **options: `description`, `k`, `max_k`, `max_characters` and `mode` for the tool, and
-            `model`, `storage_options` and `cache_bytes` for the table.
+        **options: `SearchTool`'s options, such as `description` and `min_score`, and the store's,
+            such as `cache_bytes`.
     """
-    refuse_unknown(options, (*_TOOL, *OPENING_ARGUMENTS), "create_search_tool")
-    own = {option: options.pop(option) for option in _TOOL if option in options}
+    tool_options = take(options, TOOL_OPTIONS)
     if store is not None and collection is not None:
         raise ValueError("Pass a store or collection=, not both.")
     if isinstance(store, ColplugVectorStore):
-        own.setdefault("mode", store.mode or "maxsim")
-        store = store.collection
-    if not isinstance(store, Collection | None):
+        tool_options.setdefault("mode", store.mode)
+        collection = store.collection
+    elif isinstance(store, Collection):
+        collection = store
+    elif store is not None:
         raise TypeError(
             f"create_search_tool takes a ColplugVectorStore or a Collection, not a "
             f"{type(store).__name__}. Pass a folder as uri=, and a filter as scope=."
         )
-    if uri is None:
-        tool_name, name = tool_name or name, None
-    place = {"uri": uri, "name": name, "collection": collection if store is None else store}
-    table = arguments.open_table({**place, "scope": scope, "create": False, **options})
-    search = SearchTool(table, name=tool_name or "search", **own)
-    return ColplugSearchTool(
-        search=search,
-        name=search.name,
-        description=search.description,
-        args_schema=search.arguments,
+    if collection is not None:
+        tool_name = tool_name or name
+        name = None
+
+    options["create"] = options.get("create") or False
+    table = {"uri": uri, "name": name, "collection": collection, "scope": scope}
+    opened = arguments.open_table(table | options)
+    return _for_langchain(SearchTool(opened, name=tool_name or "search", **tool_options))
+
+
+def create_tools(
+    store: ColplugVectorStore | Collection | None = None, **options: Any
+) -> list[BaseTool]:
+    """The search, read and describe tools. It takes the arguments of `create_search_tool`."""
+    search = cast(SearchTool, create_search_tool(store, **options).core_tool)
+    return [_for_langchain(tool) for tool in all_tools(search)]
+
+
+def _for_langchain(tool: Tool[Any]) -> ColplugTool:
+    return ColplugTool(
+        core_tool=tool,
+        name=tool.name,
+        description=tool.description,
+        args_schema=tool.arguments,
         response_format="content_and_artifact",
         handle_tool_error=True,
     )
+
+
+def _documents_in(answer: object) -> list[Document]:
+    """The passages that an answer shows the model."""
+    documents = []
+    if isinstance(answer, Results):
+        for result in answer.results:
+            metadata = {"source": result.source, "score": result.score, **result.metadata}
+            documents.append(Document(result.text, id=result.id, metadata=metadata))
+    elif isinstance(answer, Reading):
+        for part in answer.passages:
+            metadata = {"source": part.source, **part.metadata}
+            documents.append(Document(part.text, id=part.id, metadata=metadata))
+    return documents

@@ -11,14 +11,15 @@ from langchain_core.structured_query import (
     Visitor,
 )
 
-from colplug.filters import And, Filter, Not, Or, compare, with_spellings
+from colplug.filters import And, Filter, Not, Or, compare, parse_model_filter
 from langchain_colplug.arguments import QUERY_FILTER
 
 
 class ColplugTranslator(Visitor):
-    """Pass it as `structured_query_translator`.
+    """Translates a model's filter for `SelfQueryRetriever`, as its `structured_query_translator`.
 
-    The model's filter only narrows: the store's scope and `search_kwargs["filter"]` still apply.
+    The filter only narrows: the store's scope and `search_kwargs["filter"]` still apply. A key that
+    a document hides from models looks absent to it.
     """
 
     allowed_comparators = tuple(Comparator)
@@ -31,12 +32,14 @@ class ColplugTranslator(Visitor):
         return Or(parts) if operation.operator == Operator.OR else Not(Or(parts))
 
     def visit_comparison(self, comparison: Comparison) -> Filter:
-        comparator, value = comparison.comparator, _plain(comparison.value)
+        comparator = comparison.comparator
+        value = _plain(comparison.value)
         operator = f"${comparator.value}"
         if comparator == Comparator.CONTAIN:
             operator = "$all" if isinstance(value, list) else "$contains"
         elif comparator == Comparator.LIKE:  # The prompt says nothing of wildcards or case.
-            operator, value = "$ilike" if "%" in str(value) else "$isubstring", str(value)
+            value = str(value)
+            operator = "$ilike" if "%" in value else "$isubstring"
         elif comparator in (Comparator.IN, Comparator.NIN) and not isinstance(value, list):
             value = [value]
         return compare(comparison.attribute, operator, value)
@@ -46,12 +49,12 @@ class ColplugTranslator(Visitor):
     ) -> tuple[str, dict[str, Any]]:
         if structured_query.filter is None:
             return structured_query.query, {}
-        tree = with_spellings(structured_query.filter.accept(self))
+        tree = parse_model_filter(structured_query.filter.accept(self))
         return structured_query.query, {QUERY_FILTER: tree}
 
 
 def _plain(value: Any) -> Any:
-    """Dates arrive wrapped. As ISO strings they match stored dates and stored strings alike."""
+    """A value with its dates unwrapped. As ISO strings they match stored dates and strings."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, dict) and value.get("type") in ("date", "datetime"):

@@ -1,4 +1,4 @@
-"""colplug's search tool for LlamaIndex agents."""
+"""colplug's search, read and describe tools for LlamaIndex agents."""
 
 from colplug.errors import require_extra
 

@@ -1,57 +1,65 @@
-"""The core's search tool as a tool spec."""
+"""The core's search, read and describe tools, as a tool spec."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from llama_index.core.tools import ToolMetadata
 from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
-from llama_index.vector_stores.colplug.conditions import Filters, to_filter
+from llama_index.vector_stores.colplug.conditions import Filters
+from llama_index.vector_stores.colplug.opening import open_table
 
 from colplug import Collection
-from colplug.adapters import Model, Uri, open_collection
-from colplug.tool import Results, SearchTool
+from colplug.adapters import Uri, take
+from colplug.tool import TOOL_OPTIONS, Description, Reading, Results, SearchTool, Tool, all_tools
 
 
 class ColplugToolSpec(BaseToolSpec):
-    """Gives an agent one tool, which searches a table that exists.
+    """Gives an agent the tools to search, read and describe a table that exists.
 
-    Name the table by `uri` and `name`, or give a `collection`. No argument that a model sends can
-    widen `scope`. `tool_name` is what the model calls it. The rest are `SearchTool`'s:
-    `description`, `k`, `max_k`, `max_characters` and `mode`.
+    A bad argument raises a `ToolInputError`, whose message an agent shows to its model.
+
+    Args:
+        uri, name: Where the table is. Or else give a ready `collection`.
+        scope: A filter that no argument from a model can widen.
+        tool_name: What the model calls the search tool. The others' names start with it.
+        **options: `SearchTool`'s options, such as `description` and `min_score`, and the store's,
+            such as `cache_bytes`.
     """
 
-    spec_functions: list[SPEC_FUNCTION_TYPE] = ["search"]  # noqa: RUF012
+    spec_functions: list[SPEC_FUNCTION_TYPE] = ["search", "read", "describe"]  # noqa: RUF012
 
     def __init__(
         self,
         uri: Uri | None = None,
-        name: str = "passages",
+        name: str | None = None,
         *,
         collection: Collection | None = None,
         scope: Filters | None = None,
-        model: Model | None = None,
-        storage_options: Mapping[str, str] | None = None,
         tool_name: str = "search",
-        **tool_options: Any,
+        **options: Any,
     ) -> None:
-        self.collection = open_collection(
-            uri,
-            name,
-            collection,
-            to_filter(scope),
-            create=False,
-            model=model,
-            storage_options=storage_options,
-        )
-        self._tool = SearchTool(self.collection, name=tool_name, **tool_options)
+        tool_options = take(options, TOOL_OPTIONS)
+        table = {"uri": uri, "name": name, "collection": collection, "scope": scope}
+        self.collection = open_table(table | options, create=False)
+        search = SearchTool(self.collection, name=tool_name, **tool_options)
+        self._search, self._read, self._describe = all_tools(search)
 
     def search(self, /, query: str | None = None, **arguments: Any) -> Results:
-        """A bad argument raises a `ToolInputError`, whose message an agent shows to its model."""
-        return self._tool.run({"query": query, **arguments})
+        return self._search.run({"query": query, **arguments})
+
+    def read(self, /, id: str | None = None, **arguments: Any) -> Reading:
+        return self._read.run({"id": id, **arguments})
+
+    def describe(self, /, source: str | None = None, **arguments: Any) -> Description:
+        return self._describe.run({"source": source, **arguments})
 
     def get_metadata_from_fn_name(
         self, fn_name: str, spec_functions: list[SPEC_FUNCTION_TYPE] | None = None
     ) -> ToolMetadata | None:
-        if fn_name != "search":
+        tools: dict[str, Tool[Any]] = {
+            "search": self._search,
+            "read": self._read,
+            "describe": self._describe,
+        }
+        if (tool := tools.get(fn_name)) is None:
             return super().get_metadata_from_fn_name(fn_name, spec_functions)
-        return ToolMetadata(self._tool.description, self._tool.name, self._tool.arguments)
+        return ToolMetadata(tool.description, tool.name, tool.arguments)

@@ -1,8 +1,7 @@
 """`MetadataFilters` as the core's filters, with the meaning that LlamaIndex itself gives them."""
 
-import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from llama_index.core.vector_stores.types import (
     FilterCondition,
@@ -13,13 +12,22 @@ from llama_index.core.vector_stores.types import (
 from llama_index.core.vector_stores.utils import build_metadata_filter_fn
 
 from colplug import Passage
-from colplug.filters import And, Filter, FilterLike, Not, Or, Predicate, compare, parse_filter
-from colplug.filters.parse import check_size
-from colplug.filters.tree import Field
+from colplug.filters import (
+    And,
+    Filter,
+    FilterLike,
+    Not,
+    Or,
+    Predicate,
+    compare,
+    parse_filter,
+    parse_model_filter,
+)
 
 Filters = MetadataFilters | MetadataFilter | FilterLike
 """LlamaIndex's filters, or any that the core takes."""
 
+_Field = Literal["metadata", "source"]
 _GROUPS = {FilterCondition.AND: "$and", FilterCondition.OR: "$or", FilterCondition.NOT: "$not"}
 _ORDERINGS = {
     FilterOperator.GT: "$gt",
@@ -39,12 +47,17 @@ _OPERATORS = _ORDERINGS | {
     FilterOperator.TEXT_MATCH_INSENSITIVE: "$isubstring",
     FilterOperator.IS_EMPTY: "$empty",
 }
+_TAKE_LISTS = ("$in", "$nin", "$any", "$all")
 # Other stores write a node's document id into its metadata under these, so apps filter on them.
 _SOURCE_KEYS = ("doc_id", "ref_doc_id", "document_id")
 
 
+class ModelFilter(MetadataFilter):
+    """A condition that a language model wrote, and not the app."""
+
+
 def to_filter(filters: Filters | None) -> Filter | None:
-    return None if filters is None else parse_filter(_convert(filters, 0, itertools.count(1)))
+    return parse_filter(filters, expand=_one_level)
 
 
 def of_nodes(node_ids: Iterable[str] | None) -> Filter | None:
@@ -52,47 +65,53 @@ def of_nodes(node_ids: Iterable[str] | None) -> Filter | None:
 
 
 def of_documents(doc_ids: Iterable[str] | None) -> Filter | None:
-    """A passage that has no source is a document of its own."""
+    """The passages of these documents. One that has no source is a document of its own."""
     if doc_ids is None:
         return None
     alone = And((compare("", "$exists", False, "source"), compare("doc_ids", "$in", doc_ids, "id")))
     return Or((compare("doc_ids", "$in", doc_ids, "source"), alone))
 
 
-def _convert(filters: Filters, depth: int, conditions: Iterator[int]) -> FilterLike:
-    """It counts as it goes, so that a huge or circular filter is refused at once."""
-    if not isinstance(filters, MetadataFilters | MetadataFilter):
-        return filters
-    if isinstance(filters, MetadataFilter) or not filters.filters:
-        check_size(next(conditions), depth)
-        return _condition(filters) if isinstance(filters, MetadataFilter) else {}
-    check_size(0, depth)
-    group = _GROUPS[filters.condition or FilterCondition.AND]
-    return {group: [_convert(part, depth + 1, conditions) for part in filters.filters]}
+def _one_level(node: Filters) -> FilterLike | None:
+    """One node of LlamaIndex's filters in the core's terms, with its children as they are."""
+    if isinstance(node, ModelFilter):
+        return parse_model_filter(_condition(node))
+    if isinstance(node, MetadataFilter):
+        return _condition(node)
+    if not isinstance(node, MetadataFilters):
+        return node
+    if not node.filters:  # An empty group matches everything, whatever its kind.
+        return {}
+    return {_GROUPS[node.condition or FilterCondition.AND]: node.filters}
 
 
 def _condition(given: MetadataFilter) -> Filter:
-    tree = _comparison(given, "metadata")
+    """A test of a metadata key. For a document's id, a node without the key offers its source."""
+    on_metadata = _comparison(given, "metadata")
     if given.key not in _SOURCE_KEYS:
-        return tree
-    own = compare(given.key, "$exists", True)
-    return Or((And((own, tree)), And((Not(own), _comparison(given, "source")))))
+        return on_metadata
+    has_key = compare(given.key, "$exists", True)
+    on_source = _comparison(given, "source")
+    return Or((And((has_key, on_metadata)), And((Not(has_key), on_source))))
 
 
-def _comparison(given: MetadataFilter, field: Field) -> Filter:
+def _comparison(given: MetadataFilter, field: _Field) -> Filter:
     operator = _OPERATORS[given.operator]
     value: Any = True if operator == "$empty" else given.value
     if value is None and operator in ("$eq", "$ne"):  # Here None equals nothing, not even None.
-        operator, value = "$in" if operator == "$eq" else "$nin", ()
-    if (isinstance(value, list) and given.operator in _ORDERINGS) or (
-        isinstance(value, str) and operator in ("$in", "$nin", "$any", "$all")
-    ):
+        return compare(given.key, "$in" if operator == "$eq" else "$nin", (), field)
+    if isinstance(given, ModelFilter) and operator in _TAKE_LISTS and not isinstance(value, list):
+        value = [value]
+
+    orders_lists = isinstance(value, list) and given.operator in _ORDERINGS
+    reads_string_as_list = isinstance(value, str) and operator in _TAKE_LISTS
+    if orders_lists or reads_string_as_list:
         return _as_python_would(given.model_copy(deep=True), field)
     return compare(given.key, operator, value, field)
 
 
-def _as_python_would(given: MetadataFilter, field: Field) -> Filter:
-    """The core neither orders lists nor reads a string as a list, so LlamaIndex decides these."""
+def _as_python_would(given: MetadataFilter, field: _Field) -> Filter:
+    """A test that LlamaIndex's own code makes, for a comparison that the core does not have."""
     filters = MetadataFilters(filters=[given])
 
     def test(passage: Passage) -> bool:

@@ -1,0 +1,108 @@
+"""What the tools share: checking a model's arguments, and telling it what to correct."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from colplug import limits
+from colplug.collection import Collection
+from colplug.errors import ColplugError
+from colplug.tool.budget import keep_start
+
+LEAST_CHARACTERS = 500
+_FAULTS_NAMED = 5
+_LONGEST_CAUSE = 600
+
+
+class ToolInputError(ColplugError, ValueError):
+    """A model's arguments are wrong. The message is written for the model."""
+
+
+class Arguments(BaseModel):
+    # No subclass has a docstring, which pydantic would send to the model. None has a field that
+    # is an open object either, since providers' strict schemas cannot express one.
+
+    model_config = ConfigDict(extra="forbid", validate_default=True, coerce_numbers_to_str=True)
+
+    blank_values: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
+    """What else a model sends for an argument when it means to leave it out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, given: Any) -> Any:
+        """Models fill the arguments that they do not need with nulls, empty strings and zeros."""
+        if not isinstance(given, Mapping):
+            return given
+        return {name: value for name, value in given.items() if not cls._is_blank(name, value)}
+
+    @classmethod
+    def _is_blank(cls, name: str, value: Any) -> bool:
+        if value is None or value in cls.blank_values.get(name, ()):
+            return True
+        field = cls.model_fields.get(name)
+        is_required = field is not None and field.is_required()
+        return isinstance(value, str) and not value.strip() and not is_required
+
+
+class Answer(BaseModel):
+    """What a tool returns. As a string it is the JSON that the model reads."""
+
+    def __str__(self) -> str:
+        return self.model_dump_json(exclude_none=True)
+
+
+AnswerType = TypeVar("AnswerType", bound=Answer)
+
+
+class Tool(ABC, Generic[AnswerType]):
+    """Answers a model's calls from a collection, each in at most `max_characters` of JSON.
+
+    A framework needs `name`, `description`, the schema of `arguments`, and `run`.
+    """
+
+    arguments: type[Arguments]
+    answer_type: type[AnswerType]
+
+    def __init__(
+        self, collection: Collection, name: str, description: str, max_characters: int
+    ) -> None:
+        if limits.check_count(max_characters, "max_characters") < LEAST_CHARACTERS:
+            raise ValueError(
+                f"max_characters must be at least {LEAST_CHARACTERS}, not {max_characters}."
+            )
+        self.collection = collection
+        self.name = name
+        self.description = description
+        self.max_characters = max_characters
+
+    def run(self, arguments: Mapping[str, Any]) -> AnswerType:
+        """Raises `ToolInputError` for arguments that the model should correct."""
+        try:
+            checked = self.arguments.model_validate(arguments)
+        except ValidationError as error:
+            faults = map(_describe_fault, error.errors()[:_FAULTS_NAMED])
+            raise self._refusal("; ".join(faults)) from None
+        return self._answer(checked)
+
+    @abstractmethod
+    def _answer(self, arguments: Any) -> AnswerType:
+        """The answer to checked arguments."""
+
+    def _refusal(self, cause: str) -> ToolInputError:
+        """The error that tells the model what is wrong, and which arguments there are."""
+        start = "Invalid arguments. "
+        end = f". The arguments are {', '.join(self.arguments.model_fields)}. Try again."
+        room = min(_LONGEST_CAUSE, self.max_characters - len(start) - len(end))
+        printable = cause.rstrip(".").encode(errors="replace").decode()
+        return ToolInputError(start + keep_start(printable, room) + end)
+
+
+def _describe_fault(fault: Mapping[str, Any]) -> str:
+    if fault["type"] == "extra_forbidden":
+        problem = "there is no such argument"
+    else:
+        problem = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    argument = ".".join(map(str, fault["loc"]))
+    return f"{argument}: {problem}" if argument else problem

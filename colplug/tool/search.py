@@ -1,0 +1,253 @@
+"""The `search` tool: the passages that best answer a query, cut to fit a budget."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Unpack
+
+from pydantic import BaseModel, Field, create_model, field_validator
+
+from colplug import limits
+from colplug.collection import Collection
+from colplug.errors import FilterError, IncompatibleTableError
+from colplug.explain.excerpts import cut
+from colplug.explain.explanation import Explanation
+from colplug.filters import Filter, compare, metadata_keys, parse_model_filter, visible_metadata
+from colplug.passages import RELEVANT_SCORE, Hit, Mode
+from colplug.search.options import SearchOptions, checked_options
+from colplug.snapshots.catalog import source_name
+from colplug.tool.base import Answer, Arguments, Tool
+from colplug.tool.budget import (
+    fit_metadata,
+    json_size,
+    keep_start,
+    listed,
+    short_name,
+    size_in_list,
+)
+
+_SEARCH_OPTIONS = tuple(name for name in SearchOptions.__annotations__ if name != "highlights")
+TOOL_OPTIONS = ("description", "k", "max_k", "max_characters", *_SEARCH_OPTIONS)
+"""`SearchTool`'s keyword arguments, besides its name."""
+
+_DESCRIPTION = (
+    "Search the knowledge base. Returns the most relevant passages, best first, each with its id, "
+    "source and score. Ask a full question or give specific terms."
+)
+_FILTER = (
+    'Optional conditions on metadata, as JSON: {"topic": "billing"} or {"year": {"$gte": 2020}}. '
+    "Operators: $eq $ne $gt $gte $lt $lte $in $nin $contains $exists, joined by $and $or $not."
+)
+_MODE = (
+    'Leave it out unless a search has failed. "maxsim" matches by meaning, "text" by exact words '
+    'or codes, "hybrid" by both.'
+)
+_NOT_AN_OBJECT = "it must be a JSON object"
+_NOT_RELEVANT = "Nothing looks relevant: these are only the nearest passages."
+_LEFT_OUT = "{} more did not fit. Narrow the query."
+
+_LEAST_TEXT = 120  # A result with less is of no use, so fewer results are given instead.
+_LEAST_FIRST_TEXT = 30  # But a little is better than no result at all.
+_METADATA_SHARE = 4  # Keys that a citation does not need may take this part of the budget,
+_KEY_LIST_SHARE = 8  # and a list of keys in a message this part.
+_UNKNOWN_KEYS_NAMED = 3
+
+
+class Result(BaseModel):
+    """One passage that a search found."""
+
+    id: str
+    source: str | None
+    score: float
+    metadata: dict[str, Any]
+    text: str
+    """The passage, or its best part between ellipses."""
+
+
+class Results(Answer):
+    """The passages that a search found, best first."""
+
+    results: list[Result]
+    message: str | None = None
+
+
+class _SearchArguments(Arguments):
+    blank_values: ClassVar[Mapping[str, tuple[Any, ...]]] = {
+        "k": (0, "0", "null"),
+        "filter": ([], "[]", "null", "None"),
+        "mode": ("null", "None"),
+    }
+
+    query: str = Field(description="What to look for.")
+    k: int  # Each tool gives this and `mode` its own default.
+    filter: str | None = Field(None, description=_FILTER)
+    mode: Mode | None
+
+    @field_validator("query")
+    @classmethod
+    def _check_query(cls, query: str) -> str:
+        if not query.strip():
+            raise ValueError("it is blank")
+        return limits.check_text(query, "it", limits.QUERY_CHARACTERS)
+
+    @field_validator("filter", mode="before")
+    @classmethod
+    def _accept_an_object(cls, given: Any) -> Any:
+        """The schema asks for a string, but a model that is free to will send the object itself."""
+        if given is None or isinstance(given, str):
+            return given
+        try:
+            return json.dumps(given, default=str)
+        except (TypeError, ValueError, RecursionError):
+            raise ValueError(_NOT_AN_OBJECT) from None
+
+
+class SearchTool(Tool[Results]):
+    """Searches for a model. To keep it within some of the passages, give it a scoped collection.
+
+    Args:
+        name: What the model calls the tool.
+        description: What the model is told of it.
+        k: How many passages, unless the model says.
+        max_k: The most that the model can ask for.
+        max_characters: The largest answer, as JSON.
+        **options: The search options, such as `min_score`. The model can change only `mode`.
+    """
+
+    answer_type = Results
+
+    def __init__(
+        self,
+        collection: Collection,
+        *,
+        name: str = "search",
+        description: str | None = None,
+        k: int = 4,
+        max_k: int = 20,
+        max_characters: int = 8_000,
+        **options: Unpack[SearchOptions],
+    ) -> None:
+        super().__init__(collection, name, description or _DESCRIPTION, max_characters)
+        if unknown := options.keys() - _SEARCH_OPTIONS:
+            raise TypeError(
+                f"The tool has no option {min(unknown)!r}. It takes {', '.join(TOOL_OPTIONS)}."
+            )
+        self._options = checked_options(options)
+        max_k = max(limits.check_count(k, "k"), limits.check_count(max_k, "max_k"))
+        self.arguments = create_model(
+            "SearchArguments",
+            __base__=_SearchArguments,
+            k=Annotated[int, Field(k, ge=1, le=max_k, description="How many passages.")],
+            mode=Annotated[Mode | None, Field(self._options["mode"], description=_MODE)],
+        )
+
+    def _answer(self, arguments: _SearchArguments) -> Results:
+        options = self._options.copy()
+        options["mode"] = arguments.mode
+        try:
+            tree = _parse(arguments.filter)
+            hits = self.collection.search(arguments.query, arguments.k, filter=tree, **options)
+        except FilterError as error:
+            raise self._refusal(f"filter: {error}") from None
+
+        about_keys = self._about_unknown_keys(tree)
+        if not hits:
+            advice = about_keys or self._advice(tree)
+            return Results(results=[], message=f"No passage matches. {advice}")
+        notes = [about_keys] if about_keys else []
+        # The threshold suits only hybrid scores, and gives way to a floor that the app has chosen.
+        can_judge = arguments.mode in (None, "hybrid") and options.get("min_score") is None
+        if can_judge and max(hit.score for hit in hits) < RELEVANT_SCORE:
+            notes.append(_NOT_RELEVANT)
+        return self._fit(arguments.query, hits, notes)
+
+    def _advice(self, tree: Filter | None) -> str:
+        """What to try when nothing was found."""
+        if tree is None:
+            return "Try other words."
+        if self.collection.count(tree):
+            return "Try other words, or leave the filter out."
+        return "Loosen the filter, or leave it out."
+
+    def _about_unknown_keys(self, tree: Filter | None) -> str | None:
+        """Name the real keys, if the filter tests one that no passage shows."""
+        unknown = [key for key in metadata_keys(tree) if not self._is_key(key)]
+        if not unknown:
+            return None
+        room = self.max_characters // _KEY_LIST_SHARE
+        named = listed(map(repr, unknown[:_UNKNOWN_KEYS_NAMED]), room // 2)
+        if keys := self.collection.catalog().keys():
+            return f"There is no metadata key {named}. The keys are: {listed(keys, room)}."
+        return f"There is no metadata key {named}, nor any other."
+
+    def _is_key(self, key: str) -> bool:
+        return self.collection.count(parse_model_filter(compare(key, "$exists", True))) > 0
+
+    def _fit(self, query: str, hits: list[Hit], notes: list[str]) -> Results:
+        """The answer within the budget. Short passages are whole, and long ones share the rest."""
+        longest_message = " ".join([*notes, _LEFT_OUT.format(len(hits))])
+        room = self.max_characters - len(str(Results(results=[], message=longest_message)))
+        metadata_room = room // (_METADATA_SHARE * len(hits))
+        results = [self._without_text(hit, metadata_room) for hit in hits]
+        results = results[: _count_that_fits(results, hits, room)]
+        room -= sum(map(size_in_list, results))
+
+        shortest_first = sorted(range(len(results)), key=lambda i: json_size(hits[i].text))
+        for done, i in enumerate(shortest_first):
+            results[i].text = self._excerpt(query, hits[i], room // (len(results) - done))
+            room -= json_size(results[i].text)
+        if left_out := len(hits) - len(results):
+            notes = [*notes, _LEFT_OUT.format(left_out)]
+        return Results(results=results, message=" ".join(notes) or None)
+
+    def _without_text(self, hit: Hit, metadata_room: int) -> Result:
+        visible = visible_metadata(hit)
+        source = source_name(visible, hit.source)
+        return Result(
+            id=hit.id,
+            source=source and short_name(source, self.max_characters),
+            score=round(hit.score, 4),
+            metadata=fit_metadata(visible, source, metadata_room, self.max_characters),
+            text="",
+        )
+
+    def _excerpt(self, query: str, hit: Hit, room: int) -> str:
+        """The hit's text, or else the part of it that answers the query best and fits in `room`."""
+        if json_size(hit.text) <= room:
+            return hit.text
+        if (explanation := self._explain(query, hit)) is None:
+            return keep_start(hit.text, room)
+        length = room - 2  # Each side may get an ellipsis.
+        while True:
+            text = cut(hit.text, *explanation.best_part(length))
+            if json_size(text) <= room:
+                return text
+            length = max(1, min(length - 1, length * room // json_size(text)))
+
+    def _explain(self, query: str, hit: Hit) -> Explanation | None:
+        """`None` if the passage has just changed or gone, or no model here made its vectors."""
+        with contextlib.suppress(KeyError, IncompatibleTableError):
+            explanation = self.collection.explain(query, hit.id)
+            if explanation.text == hit.text:
+                return explanation
+        return None
+
+
+def _parse(filter: str | None) -> Filter | None:
+    try:
+        given = json.loads(filter or "{}")
+    except (ValueError, RecursionError):
+        raise FilterError(_NOT_AN_OBJECT) from None
+    if not isinstance(given, dict):
+        raise FilterError(_NOT_AN_OBJECT)
+    return parse_model_filter(given or None)
+
+
+def _count_that_fits(results: list[Result], hits: list[Hit], room: int) -> int:
+    """How many of the first results fit in `room`, each with enough of its text to be of use."""
+    for count, (result, hit) in enumerate(zip(results, hits, strict=True)):
+        least_text = _LEAST_TEXT if count else _LEAST_FIRST_TEXT
+        room -= size_in_list(result) + min(json_size(hit.text[:least_text]), least_text)
+        if room < 0:
+            return count
+    return len(results)
