@@ -1,4 +1,4 @@
-"""Give an agent the search tool, limited to the pages that customers may see."""
+"""Give an agent the tools to search and read, limited to the pages that customers may see."""
 
 from pathlib import Path
 
@@ -7,11 +7,11 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from langchain_colplug import ColplugVectorStore, create_search_tool
+from langchain_colplug import ColplugVectorStore, create_tools
 
 
 class QuotingModel(BaseChatModel):
-    """Stands in for a model that can call tools, with no API key: it searches, then quotes."""
+    """Stands in for a model with tools, and needs no API key: it searches, reads and quotes."""
 
     _llm_type = "quoting"
 
@@ -22,6 +22,9 @@ class QuotingModel(BaseChatModel):
         last = messages[-1]
         if last.type == "human":
             call = {"name": "search", "args": {"query": last.content, "k": 1}, "id": "1"}
+            reply = AIMessage("", tool_calls=[call])
+        elif last.name == "search":
+            call = {"name": "read", "args": {"id": last.artifact[0].id}, "id": "2"}
             reply = AIMessage("", tool_calls=[call])
         else:
             best = last.artifact[0]
@@ -36,9 +39,9 @@ store = ColplugVectorStore.from_texts(
 )
 store.add_texts(["Refund a damaged bicycle only after a manager agrees."], [{"audience": "staff"}])
 
-tool = create_search_tool(
+tools = create_tools(
     store, scope={"audience": "customers"}, description="Search the bicycle shop's help pages."
 )
-agent = create_agent(QuotingModel(), [tool])
+agent = create_agent(QuotingModel(), tools)
 for message in agent.invoke({"messages": "Can I get a refund for a damaged bicycle?"})["messages"]:
     message.pretty_print()

@@ -5,7 +5,8 @@ from pathlib import Path
 from llama_index.core import SimpleDirectoryReader, SummaryIndex
 from llama_index.postprocessor.colplug import ColplugRerank
 
-documents = SimpleDirectoryReader(Path(__file__).parent / "sample").load_data()
+sample = Path(__file__).parent / "sample"
+documents = SimpleDirectoryReader(sample, required_exts=[".md"]).load_data()
 retriever = SummaryIndex.from_documents(documents).as_retriever()  # Any retriever will do.
 rerank = ColplugRerank(top_n=3)  # For a query engine: node_postprocessors=[rerank]
 

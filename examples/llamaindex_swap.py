@@ -7,7 +7,9 @@ from llama_index.core import SimpleDirectoryReader, StorageContext, load_index_f
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 from llama_index.vector_stores.colplug import ColplugIndex
 
-reader = SimpleDirectoryReader(Path(__file__).parent / "sample", filename_as_id=True)
+reader = SimpleDirectoryReader(
+    Path(__file__).parent / "sample", required_exts=[".md"], filename_as_id=True
+)
 documents = reader.load_data()
 
 index = ColplugIndex.from_documents(documents)  # Was: VectorStoreIndex.from_documents(documents)

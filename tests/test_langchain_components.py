@@ -3,6 +3,7 @@
 import datetime
 import json
 
+import jsonschema
 import pytest
 from langchain.agents import create_agent
 from langchain_classic.retrievers import (
@@ -22,11 +23,14 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_text_splitters import CharacterTextSplitter
 
+from colplug import Passage
+from colplug.tool import HIDDEN_KEYS
 from langchain_colplug import (
     ColplugReranker,
     ColplugTranslator,
     ColplugVectorStore,
     create_search_tool,
+    create_tools,
 )
 from tests import checkpoints
 
@@ -145,6 +149,8 @@ def self_query(store, filter, query="apple", limit=None, **options):
         ('or(lte("n", 1), gte("n", 3))', "ac"),
         ('not(lt("n", 2), ne("team", "red"))', "b"),
         ('in("n", [1, 3])', "ac"),
+        ('gt("n", "1")', "bc"),
+        ('in("n", ["1", "3"])', "ac"),
         ('nin("team", "red")', "cd"),
         ('contain("tags", "y")', "bd"),
         ('contain("tags", ["x", "y"])', "b"),
@@ -172,6 +178,19 @@ def test_self_query_cannot_replace_a_scope_or_the_apps_filter(full):
     for search_type in ("similarity", "mmr"):
         retriever = self_query(full, wide, search_kwargs={"filter": red}, search_type=search_type)
         assert ids(retriever.invoke("?")) == "b"
+
+
+def test_self_query_leaves_blank_arguments_out(full):
+    assert len(self_query(full, "", query=None, limit=0).invoke("?")) == 4
+
+
+def test_a_hidden_key_looks_absent_to_self_query_but_not_to_the_app(empty):
+    row = Passage(id="p", text="apple", metadata={"n": 41}, extras={HIDDEN_KEYS: ["n"]})
+    empty.collection.add_passages([row])
+    for probe in ('gt("n", 40)', 'gt("n", 42)', 'eq("n", 41)'):
+        assert self_query(empty, probe).invoke("?") == []
+    apps = {"search_kwargs": {"filter": {"n": 41}}}
+    assert ids(self_query(empty, 'ne("n", 41)', **apps).invoke("?")) == "p"
 
 
 class Scripted(GenericFakeChatModel):
@@ -223,6 +242,40 @@ async def test_an_agent_cannot_leave_its_scope(full):
         narrowed, refused = [each for each in messages if each.type == "tool"]
         assert ids(narrowed.artifact) == "a"
         assert refused.status == "error"
+
+
+def test_an_agent_describes_searches_and_reads_two_collections(full, empty):
+    empty.add_texts(["tiger", "zebra"], [{"source": "zoo.md"}] * 2, ids=["t", "z"])
+    tools = [*create_tools(full, scope={"team": "red"}), *create_tools(empty, tool_name="zoo")]
+    calls = [
+        ("describe", {}),
+        ("read", {"id": "c"}),
+        ("zoo", {"query": "tiger", "k": 1}),
+        ("zoo_read", {"id": "t", "around": 1}),
+        ("zoo_describe", {}),
+    ]
+    turns = [
+        AIMessage("", tool_calls=[{"name": name, "args": arguments, "id": name}])
+        for name, arguments in calls
+    ]
+    model = Scripted(messages=iter([*turns, AIMessage("Done.")]))
+    messages = create_agent(model, tools).invoke({"messages": "?"})["messages"]
+    described, outside, found, read, zoo = [each for each in messages if each.type == "tool"]
+    assert {"key": "team", "passages": 2, "samples": ["red"]} in json.loads(described.content)[
+        "keys"
+    ]
+    assert outside.status == "error" and "eagle" not in outside.content
+    assert (ids(found.artifact), ids(read.artifact)) == ("t", "tz")
+    assert json.loads(zoo.content)["documents"] == [{"source": "zoo.md", "passages": 2}]
+
+
+def test_the_tools_take_a_filter_and_nulls_in_strict_mode(full):
+    calls = [{"query": "apple", "k": 4, "filter": '{"n": {"$gte": "3"}}'}, {"id": "c"}, {}]
+    for tool, call, shown in zip(create_tools(full), calls, ["eagle", "eagle", "ice"], strict=True):
+        schema = convert_to_openai_tool(tool, strict=True)["function"]["parameters"]
+        arguments = dict.fromkeys(schema["required"]) | call
+        jsonschema.validate(arguments, schema)
+        assert shown in tool.invoke(arguments) and "apple" not in tool.invoke(arguments)
 
 
 def test_what_the_model_is_told_of_the_tool(full, tmp_path):

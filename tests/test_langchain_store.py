@@ -133,6 +133,32 @@ def test_a_bad_list_writes_nothing(shared, documents, keys, message):
     assert shared.collection.count() == len(DOCUMENTS)
 
 
+PAGES = [Document("tiger", id="file"), Document("zebra", id="file")]
+SAME_ID = {"texts": ["tiger", "zebra"], "ids": ["a", "a"]}
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda store: store.add_texts(**SAME_ID),
+        lambda store: store.add_texts(["tiger"] * 2, [{"page": 1}, {"page": 2}], ["x", "x"]),
+        lambda store: store.add_documents(PAGES),
+        lambda store: store.add_documents(iter(PAGES)),
+        lambda store: store.update_documents(["a", "a"], PAGES),
+        lambda store: store.add_embeddings(
+            [("a", [[1.0] * 96]), ("b", [[1.0] * 96])], ids=["x", "x"]
+        ),
+        lambda store: store.as_retriever().add_documents(PAGES),
+        lambda store: ColplugVectorStore.from_texts(**SAME_ID, collection=store.collection),
+        lambda store: ColplugRetriever.from_documents(PAGES, collection=store.collection),
+    ],
+)
+def test_one_id_on_different_documents_writes_nothing(store, write):
+    with pytest.raises(ValueError, match="is given to different passages"):
+        write(store)
+    assert store.get()["documents"] == [each.page_content for each in DOCUMENTS]
+
+
 def test_documents_come_back_exactly_as_stored(store):
     metadata = {"z": None, "id": "mine", "at": datetime.datetime(2024, 5, 6), "a": {"n": [2**70]}}
     document = Document("zebra", id="z", metadata=metadata)
@@ -235,6 +261,29 @@ def test_mode_reaches_the_core(shared):
         ColplugVectorStore(mode="dense")
 
 
+def test_hybrid_is_the_default_and_the_cores_options_reach_it(store):
+    store.add_texts(["apple", "apple apple"], [{"source": "one.md"}] * 2, ids=["x", "y"])
+    hybrid = store.collection.search("apple", 9, mode="hybrid")
+    found = store.similarity_search_with_relevance_scores("apple", 9)
+    assert scores(found) == [hit.score for hit in hybrid]
+
+    floor = (hybrid[2].score + hybrid[3].score) / 2
+    for search_type in ("similarity", "mmr"):
+        above = store.as_retriever(search_type=search_type, k=9, min_score=floor).invoke("apple")
+        assert sorted(ids(above)) == sorted(ids(hybrid[:3]))
+    capped = store.as_retriever(k=9, per_source=1)
+    for documents in (capped.invoke("apple"), *capped.batch(["apple"])):
+        assert len(documents) == 6 and len({"x", "y"} & set(ids(documents))) == 1
+    assert (
+        len(
+            create_search_tool(store, k=9, min_score=floor)
+            .core_tool.run({"query": "apple"})
+            .results
+        )
+        == 3
+    )
+
+
 async def test_mmr_passes_over_a_duplicate(store):
     query = "glacier harbour"
     store.add_texts([query], ids=["D"])
@@ -247,7 +296,7 @@ async def test_mmr_passes_over_a_duplicate(store):
 
 async def test_searches_by_vector_take_a_token_matrix(shared):
     [matrix] = shared.collection.encoder.encode_queries(["eagle forest"])
-    expected = shared.similarity_search_with_score("eagle forest", 2)
+    expected = shared.similarity_search_with_score("eagle forest", 2, mode="maxsim")
     hybrid = ColplugVectorStore(collection=shared.collection, mode="hybrid")
     assert await hybrid.asimilarity_search_with_score_by_vector(matrix, 2) == expected
     assert ids(shared.similarity_search_by_vector(matrix.tolist(), 2)) == ids(expected)

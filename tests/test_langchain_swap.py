@@ -1,4 +1,4 @@
-"""What apps written for Chroma, FAISS and InMemoryVectorStore call."""
+"""What apps written for Chroma, FAISS, InMemoryVectorStore, Qdrant and Pinecone call."""
 
 import pytest
 from langchain_core.documents import Document
@@ -175,6 +175,46 @@ def test_an_in_memory_app_gives_the_same_answers(tmp_path, tiny_model):
 
     before = app(InMemoryVectorStore(DENSE), str(tmp_path / "before.json"))
     assert app(ColplugVectorStore(DENSE, model=tiny_model), str(tmp_path / "after.json")) == before
+
+
+def test_qdrants_arguments_and_filters(tmp_path, tiny_model):
+    table = {"path": str(tmp_path), "collection_name": "docs"}
+    options = {"retrieval_mode": "hybrid", "force_recreate": False, "batch_size": 64}
+    ColplugVectorStore.from_documents(DOCUMENTS, DENSE, model=tiny_model, **table, **options)
+    store = ColplugVectorStore.from_existing_collection(embedding=DENSE, **table)
+    blue = {"must": [{"key": "metadata.team", "match": {"value": "blue"}}]}
+    assert store.similarity_search("apple", filter=blue) == DOCUMENTS[2:]
+    assert ColplugVectorStore(location=":memory:").collection.uri is None
+    with pytest.raises(CollectionNotFoundError):
+        ColplugVectorStore.from_existing_collection("mistyped", path=tmp_path)
+
+
+def test_each_pinecone_namespace_has_its_own_ids(tmp_path, tiny_model):
+    index = {"uri": tmp_path, "index_name": "docs"}
+    texts = {"": "apple", "ann": "cherry", "Ann": "eagle", "ann@shop/../é": "tiger"}
+    for namespace, text in texts.items():
+        ColplugVectorStore.from_texts(
+            [text], ids=["1"], namespace=namespace, model=tiny_model, **index
+        )
+    assert len({path.name.lower() for path in tmp_path.glob("*.lance")}) == 4
+    for namespace, text in texts.items():
+        retriever = ColplugRetriever(namespace=namespace, **index)
+        assert retriever.invoke("apple") == [Document(text, id="1")]
+
+    ann = ColplugVectorStore.from_existing_index(embedding=DENSE, namespace="ann", **index)
+    for call in (
+        lambda: ann.similarity_search("apple", namespace="Ann"),
+        lambda: ann.as_retriever(search_kwargs={"namespace": ""}).invoke("apple"),
+        lambda: ann.add_texts(["zebra"], namespace="Ann"),
+        lambda: ann.delete(delete_all=True, namespace="Ann"),
+    ):
+        with pytest.raises(ValueError, match="Open a store for it"):
+            call()
+    with pytest.raises(ValueError, match="alone"):
+        ann.delete(["1"], delete_all=True)
+    ann.delete(delete_all=True, namespace="ann")
+    assert ann.get()["ids"] == []
+    assert ColplugVectorStore(namespace="Ann", **index).get()["ids"] == ["1"]
 
 
 def test_an_old_faiss_folder_is_named(tmp_path):

@@ -14,17 +14,19 @@ from llama_index.core import (
     VectorStoreIndex,
     load_index_from_storage,
 )
+from llama_index.core.ingestion import IngestionPipeline
 from llama_index.core.llms import MockLLM
 from llama_index.core.node_parser import SentenceSplitter, TokenTextSplitter
 from llama_index.core.retrievers import VectorIndexRetriever
 from llama_index.core.schema import Document, ImageNode, IndexNode, NodeRelationship, TextNode
 from llama_index.core.vector_stores import VectorStoreQuery
 from llama_index.postprocessor.colplug import ColplugRerank
+from llama_index.retrievers.colplug import ColplugRetriever
 from llama_index.tools.colplug import ColplugToolSpec
 from llama_index.vector_stores.colplug import ColplugEmbedding, ColplugIndex, ColplugVectorStore
 
 from colplug import Collection, Passage, Reranker
-from colplug.errors import CollectionNotFoundError, ScopeError
+from colplug.errors import CollectionNotFoundError, IncompatibleTableError, ScopeError
 from colplug.storage.commits import Commits
 from tests.test_llamaindex_store import chunks, fruit, ids, no_default_models, where  # noqa: F401
 
@@ -182,7 +184,7 @@ async def test_no_async_method_works_on_the_event_loop(index, tiny_model, monkey
     watch(Reranker, "rerank")
     watch(SentenceSplitter, "_parse_nodes")
     store, document = index.vector_store, Document(id_="e", text="tiger")
-    [tool] = ColplugToolSpec(collection=index.collection).to_tool_list()
+    tool, _, _ = ColplugToolSpec(collection=index.collection).to_tool_list()
     nodes = await index.as_retriever().aretrieve("apple")
     for call in (
         index.ainsert(document),
@@ -323,10 +325,60 @@ def test_an_argument_that_would_do_nothing_is_refused(index):
     assert len(engine.chat("apple").source_nodes) == 3
 
 
-def test_a_persisted_folder_is_not_silently_an_empty_table(index, tmp_path, caplog):
-    index.storage_context.persist(tmp_path)
-    ColplugIndex(uri=tmp_path)
-    assert "load_index_from_storage" in caplog.text
+@pytest.mark.parametrize("kind", ["in memory", "on disk", "dense"])
+def test_a_persisted_folder_is_refused_as_a_uri(kind, index, kb, tmp_path):
+    if kind == "on disk":
+        index = ColplugIndex(chunks(), collection=kb)
+    elif kind == "dense":
+        index = VectorStoreIndex(chunks(), embed_model=MockEmbedding(2))
+    index.storage_context.persist(folder := tmp_path / "storage")
+    saved = sorted(folder.iterdir())
+    for opener in (ColplugIndex, ColplugVectorStore, ColplugRetriever, ColplugToolSpec):
+        with pytest.raises(IncompatibleTableError, match="load_index_from_storage"):
+            opener(uri=folder)
+    assert sorted(folder.iterdir()) == saved
+    Collection(folder)  # An empty table there is no more what was saved.
+    with pytest.raises(IncompatibleTableError, match="load_index_from_storage"):
+        ColplugIndex(uri=str(folder))
+
+
+def test_a_folder_with_a_table_and_its_own_record_opens(kb):
+    ColplugIndex(collection=kb).storage_context.persist(kb.uri)
+    ColplugIndex(chunks(), uri=kb.uri)
+    assert kb.count() == 4
+    assert ColplugIndex(uri=kb.uri, name="second").collection.count() == 0
+
+
+async def test_one_id_on_different_nodes_writes_nothing(index):
+    before = index.collection.find()
+    nodes = [TextNode(id_="same", text=text) for text in ("tiger", "zebra")]
+    documents = [Document(id_="a", text="tiger"), Document(id_="new", text="zebra")]
+    table = {"collection": index.collection}
+
+    class Summarizing(SentenceSplitter):
+        def __call__(self, given, **_):
+            made = super().__call__(given)
+            return [*made, TextNode(id_=made[0].id_, text="violet")]
+
+    one_id = SentenceSplitter(id_func=lambda *_: "same")
+    pipeline = IngestionPipeline(
+        transformations=[one_id, ColplugEmbedding()], vector_store=index.vector_store
+    )
+    for write in (
+        lambda: index.vector_store.add(nodes),
+        lambda: index.insert_nodes(nodes),
+        lambda: ColplugIndex(nodes, **table),
+        lambda: ColplugRetriever.from_nodes(nodes, **table),
+        lambda: pipeline.run(documents=documents),
+        lambda: ColplugIndex.from_documents(documents, transformations=[one_id], **table),
+        lambda: ColplugIndex(transformations=[one_id], **table).refresh_ref_docs(documents),
+        lambda: ColplugIndex.from_documents(documents, transformations=[Summarizing()], **table),
+    ):
+        with pytest.raises(ValueError, match="is given to different passages"):
+            write()
+    with pytest.raises(ValueError, match="is given to different passages"):
+        await index.ainsert_nodes(nodes)
+    assert index.collection.find() == before
 
 
 def test_persisting_leaves_a_live_table_in_that_folder_alone(index, kb):
@@ -334,6 +386,7 @@ def test_persisting_leaves_a_live_table_in_that_folder_alone(index, kb):
     index.storage_context.persist(kb.uri)
     assert [passage.id for passage in kb.find()] == ["z"]
     assert texts(load(kb.uri)) == texts(index)
+    assert texts(ColplugIndex(uri=kb.uri)) == ["zebra"]
 
 
 def test_a_node_that_is_written_back_keeps_its_rows_other_parts(kb):

@@ -12,8 +12,14 @@ from llama_index.core.llms import ChatMessage, CompletionResponse, MockLLM
 from llama_index.core.llms.mock import MockFunctionCallingLLM
 from llama_index.core.node_parser import get_leaf_nodes
 from llama_index.core.query_engine import RetrieverQueryEngine, TransformQueryEngine
-from llama_index.core.retrievers import AutoMergingRetriever, QueryFusionRetriever
+from llama_index.core.retrievers import (
+    AutoMergingRetriever,
+    QueryFusionRetriever,
+    VectorIndexAutoRetriever,
+    VectorIndexRetriever,
+)
 from llama_index.core.schema import Document, MetadataMode, NodeWithScore, TextNode
+from llama_index.core.vector_stores.types import VectorStoreInfo
 from llama_index.postprocessor.colplug import ColplugRerank
 from llama_index.retrievers.colplug import ColplugRetriever
 from llama_index.tools.colplug import ColplugToolSpec
@@ -46,9 +52,8 @@ def answering(text):
 def test_the_real_model_matches_by_meaning(colbert):
     texts = ["delivery takes three days by courier", "returns within thirty days if broken"]
     documents = [Document(text=text) for text in texts]
-    found = ColplugRetriever.from_documents(documents, model=colbert).retrieve(
-        "refund window damaged"
-    )
+    retriever = ColplugRetriever.from_documents(documents, model=colbert, mode="maxsim")
+    found = retriever.retrieve("refund window damaged")
     assert [node.text for node in found] == texts[::-1]
     given = [NodeWithScore(node=TextNode(text=text)) for text in texts]
     reranked = ColplugRerank(model=colbert).postprocess_nodes(
@@ -94,7 +99,8 @@ def test_restrictions_and_scope(index):
 @pytest.mark.parametrize(
     ("options", "mode"),
     [
-        ({}, "maxsim"),
+        ({}, "hybrid"),
+        ({"mode": "maxsim"}, "maxsim"),
         ({"mode": "hybrid"}, "hybrid"),
         ({"mode": "text"}, "text"),
         ({"vector_store_query_mode": "hybrid", "alpha": 0.7}, "hybrid"),
@@ -108,6 +114,63 @@ def test_modes_are_the_cores(index, options, mode):
     hits = index.collection.search("apple delta", 2, mode=mode, filter={"n": {"$gt": 0}})
     assert [(node.id_, node.score) for node in found] == [(hit.id, hit.score) for hit in hits]
     assert set(ids(found)) == {"b0", "d0"}
+
+
+def test_min_score_and_per_source(kb):
+    pages = [Document(id_="file", text=text) for text in ("apple", "apple river")]
+    index = ColplugIndex.from_documents(
+        [*pages, Document(id_="other", text="tiger")], collection=kb
+    )
+    hits = kb.search("apple", mode="hybrid")
+    floor = (hits[1].score + hits[2].score) / 2
+
+    def stock(**options):
+        return VectorIndexRetriever(index, similarity_top_k=9, vector_store_kwargs=options)
+
+    def ours(**options):
+        return index.as_retriever(similarity_top_k=9, **options)
+
+    for make in (stock, ours):
+        found = make(min_score=floor).retrieve("apple")
+        assert [node.score for node in found] == [hit.score for hit in hits[:2]]
+        found = make(per_source=1).retrieve("apple")
+        assert [node.node.ref_doc_id for node in found] == ["file", "other"]
+    assert len(ColplugToolSpec(collection=kb, per_source=1).search("apple").results) == 2
+
+
+def auto_retriever(index, filters, query="apple", top_k=None, **options):
+    """The stock class, with a model that asks for this."""
+    request = json.dumps({"query": query, "filters": filters, "top_k": top_k})
+    info = VectorStoreInfo(content_info="Words", metadata_info=[])
+    return VectorIndexAutoRetriever(index, info, answering(request), similarity_top_k=9, **options)
+
+
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        ({"key": "n", "operator": ">", "value": "1"}, ["c0", "d0"]),
+        ({"key": "n", "value": "1"}, ["b0"]),
+        ({"key": "n", "operator": "in", "value": ["0", "3"]}, ["a0", "d0"]),
+        ({"key": "n", "operator": "in", "value": "3"}, ["d0"]),
+        ({"key": "", "value": ""}, ["a0", "b0", "c0", "d0"]),
+    ],
+)
+def test_the_auto_retriever_takes_quoted_numbers_and_blanks(index, condition, expected):
+    assert sorted(ids(auto_retriever(index, [condition], top_k=0).retrieve("?"))) == expected
+
+
+async def test_a_hidden_key_looks_absent_to_the_auto_retriever_but_not_to_the_app(kb):
+    node = TextNode(id_="p", text="apple", metadata={"pay": 41}, excluded_llm_metadata_keys=["pay"])
+    index = ColplugIndex([node], collection=kb)
+    for bound in (40, 42):
+        probe = auto_retriever(index, [{"key": "pay", "operator": ">", "value": bound}])
+        assert probe.retrieve("?") == await probe.aretrieve("?") == []
+    unequal = [{"key": "pay", "operator": "!=", "value": 41}]
+    assert ids(auto_retriever(index, unequal, extra_filters=where("pay", 41)).retrieve("?")) == [
+        "p"
+    ]
+    assert ids(VectorIndexRetriever(index, filters=where("pay", 41)).retrieve("apple")) == ["p"]
+    assert VectorIndexRetriever(index, filters=where("pay", "41")).retrieve("apple") == []
 
 
 def test_mmr(kb):
@@ -196,7 +259,8 @@ def test_the_tool_searches_for_the_bare_query_and_hides_what_the_node_hides(kb):
     metadata = {"file_name": "zoo.md", "price": "classified"}
     node = TextNode(text="tiger", metadata=metadata, excluded_llm_metadata_keys=["price"])
     ColplugIndex([node], collection=kb)
-    [tool] = ColplugToolSpec(kb.uri, tool_name="zoo", description="Animals.").to_tool_list()
+    spec = ColplugToolSpec(kb.uri, tool_name="zoo", description="Animals.")
+    tool, read, describe = spec.to_tool_list()
     schema = tool.metadata.to_openai_tool()["function"]
     assert (schema["name"], schema["description"]) == ("zoo", "Animals.")
     assert schema["parameters"]["required"] == ["query"]
@@ -204,6 +268,9 @@ def test_the_tool_searches_for_the_bare_query_and_hides_what_the_node_hides(kb):
     assert result["score"] == round(kb.search("tiger")[0].score, 4)
     assert result["source"] == "zoo.md"
     assert "classified" not in str(result)
+    assert (read.metadata.name, describe.metadata.name) == ("zoo_read", "zoo_describe")
+    for content in (read(source="zoo.md").content, describe().content):
+        assert "zoo.md" in content and "price" not in content and "classified" not in content
 
 
 async def test_a_function_agent_recovers_from_bad_arguments_and_stays_in_scope(index):

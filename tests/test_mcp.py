@@ -18,7 +18,8 @@ async def test_a_real_client_searches_within_the_scope(kb):
         env=dict(os.environ),
     )
     async with mcp.Client(server) as client:
-        [tool] = (await client.list_tools()).tools
+        tool, *others = (await client.list_tools()).tools
+        assert [other.name for other in others] == ["docs_read", "docs_describe"]
         assert (tool.name, tool.input_schema["required"]) == ("docs", ["query"])
         assert tool.input_schema["properties"]["k"]["maximum"] == 5
         assert tool.annotations.read_only_hint
@@ -32,6 +33,13 @@ async def test_a_real_client_searches_within_the_scope(kb):
 
         answer = await client.call_tool("docs", {"query": "apple", "filters": {"tenant": "two"}})
         assert answer.is_error and "filters: there is no such argument" in answer.content[0].text
+
+        answer = await client.call_tool("docs_read", {"id": "a"})
+        assert answer.structured_content["passages"][0]["text"] == "apple river"
+        assert (await client.call_tool("docs_read", {"id": "other"})).is_error
+        answer = await client.call_tool("docs_describe")
+        tenant = {"key": "tenant", "passages": 2, "samples": ["one"]}
+        assert answer.structured_content["keys"] == [tenant]
 
         kb.add(["zebra"], ids=["new"], metadatas=tenants[:1])
         answer = await client.call_tool("docs", {"query": "zebra", "k": 1})

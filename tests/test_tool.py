@@ -1,13 +1,15 @@
 import datetime
 import json
 
+import jsonschema
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from colplug import Collection, Passage
-from colplug.tool import HIDDEN_KEYS, SearchTool, ToolInputError
+from colplug.passages import RELEVANT_SCORE
+from colplug.tool import HIDDEN_KEYS, SearchTool, ToolInputError, all_tools
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +62,7 @@ def test_it_says_when_nothing_matches(shop, arguments, advice):
         ({"query": None}, "query: Field required"),
         ({"query": " "}, "blank"),
         ({"query": "a" * 60_000}, "limit is 50,000"),
-        ({"query": "\ud800"}, "query"),
+        ({"filter": {"a\ud800": {"$near": 1}}}, "filter: "),
         ({"k": 21}, "less than or equal to 20"),
         ({"k": "many"}, "k: "),
         ({"filtre": {}}, "filtre: there is no such argument"),
@@ -101,6 +103,102 @@ def test_hidden_metadata_is_not_shown_even_as_the_source(kb):
     results = SearchTool(kb).run({"query": "apple"})
     assert "secret" not in str(results)
     assert results.results[0].metadata == {"year": 1}
+
+
+@pytest.mark.parametrize(
+    "blank",
+    [{"filter": "  "}, {"filter": {}}, {"filter": "null"}, {"mode": ""}, {"k": 0}, {"k": ""}],
+)
+def test_a_blank_argument_counts_as_left_out(shop, blank):
+    tool = SearchTool(shop, k=2, mode="text")
+    assert tool.run({"query": "apple tiger"} | blank) == tool.run({"query": "apple tiger"})
+
+
+def test_numbers_can_be_quoted_and_a_query_need_not_be(kb):
+    kb.add(["2024 apple", "2024 tiger"], ids=["old", "new"], metadatas=[{"n": 9}, {"n": 10}])
+    for condition in ("10", {"$gt": "9"}, {"$in": ["10"]}):
+        arguments = {"query": 2024, "k": "2", "filter": {"n": condition}}
+        assert ids(SearchTool(kb).run(arguments)) == ["new"]
+
+
+def test_every_schema_is_fit_for_strict_mode(shop):
+    """There an object must list its properties, and a model must send each of them."""
+    calls = [
+        {"query": "apple", "k": 1, "filter": '{"tenant": "one"}', "mode": None},
+        {"id": "a", "around": None, "source": None, "page": None, "cursor": None},
+        {"source": None, "cursor": None},
+    ]
+    for tool, call in zip(all_tools(SearchTool(shop)), calls, strict=True):
+        schema = tool.arguments.model_json_schema()
+        assert schema["additionalProperties"] is False
+        assert '"object"' not in json.dumps(schema["properties"])
+        jsonschema.validate(call, schema | {"required": list(schema["properties"])})
+        assert "a.md" in str(tool.run(call))
+
+
+def test_a_filter_on_a_key_that_does_not_exist_gets_the_real_keys(shop):
+    tool = SearchTool(shop)
+    hint = "There is no metadata key 'team'. The keys are: tenant, day, source."
+    assert tool.run({"query": "apple", "filter": {"team": "one"}}).message.endswith(hint)
+    negated = tool.run({"query": "apple", "filter": {"team": {"$ne": "one"}}})
+    assert len(negated.results) == 3 and hint in negated.message
+    assert "no metadata key" not in tool.run({"query": "apple", "filter": {"tenant": "x"}}).message
+    other = SearchTool(shop.scoped({"tenant": "two"}))
+    assert other.run({"query": "apple", "filter": {"day": 1}}).message.endswith("keys are: tenant.")
+
+
+@pytest.mark.parametrize(
+    "condition", [41, {"$gt": 40}, {"$gt": 42}, {"$ne": 41}, {"$exists": True}, {"$empty": True}]
+)
+def test_a_hidden_key_looks_absent_to_a_filter(tiny_model, condition):
+    def answer(metadata):
+        kb = Collection(model=tiny_model)
+        extras = {HIDDEN_KEYS: ["pay"]}
+        kb.add_passages([Passage(id="p", text="apple", metadata=metadata, extras=extras)])
+        return SearchTool(kb).run({"query": "apple", "filter": {"pay": condition}})
+
+    assert answer({"pay": 41, "team": "red"}) == answer({"team": "red"})
+
+
+@pytest.mark.parametrize("size", [500, 1_000, 8_000])
+def test_the_keys_of_a_citation_outlast_the_others(kb, size):
+    pdf = {"producer": "pdfTeX-1.40", "creator": "LaTeX", "creationdate": "2024-05-01T10:00:00"}
+    location = {"page": 12, "line": 40, "heading": "Chapter one > " * 30 + "Returns"}
+    kb.add(["apple " * 200] * 20, metadatas=[pdf | {"source": "shop.pdf"} | location] * 20)
+    answer = SearchTool(kb, max_characters=size).run({"query": "apple", "k": 20})
+    assert answer.results and len(str(answer)) <= size
+    for result in answer.results:
+        assert (result.source, result.metadata["page"], result.metadata["line"]) == (
+            "shop.pdf",
+            12,
+            40,
+        )
+        assert result.metadata["heading"].endswith("one > Returns")
+        assert "producer" not in result.metadata
+
+
+def test_it_says_when_nothing_looks_relevant_or_keeps_to_a_floor(colbert):
+    kb = Collection(model=colbert)
+    kb.add(["You can return a damaged bicycle within thirty days.", "Delivery takes three days."])
+    related = {"query": "return a damaged bicycle"}
+    unrelated = {"query": "What is the capital of Mongolia?"}
+    assert SearchTool(kb).run(related).message is None
+    answer = SearchTool(kb).run(unrelated)
+    assert len(answer.results) == 2 and "Nothing looks relevant" in answer.message
+    with_floor = SearchTool(kb, min_score=RELEVANT_SCORE)
+    assert [result.text[:7] for result in with_floor.run(related).results] == ["You can"]
+    assert with_floor.run(unrelated).results == []
+
+
+def test_per_source_and_the_default_mode_are_the_cores(kb):
+    sources = [{"source": name} for name in "xxy"]
+    kb.add(["apple", "apple river", "apple tiger zebra"], metadatas=sources)
+    results = SearchTool(kb, per_source=1).run({"query": "apple"}).results
+    hits = kb.search("apple", mode="hybrid", per_source=1)
+    assert sorted(result.source for result in results) == ["x", "y"]
+    assert [result.score for result in results] == [round(hit.score, 4) for hit in hits]
+    with pytest.raises(TypeError, match="no option 'min_scor'"):
+        SearchTool(kb, min_scor=0.3)
 
 
 def test_the_best_part_is_where_the_words_come_together(colbert):

@@ -19,7 +19,7 @@ from colplug.encoding.resolver import Model
 from colplug.passages import Highlight, Mode
 from colplug.search.options import SearchOptions
 from colplug.storage.backends.locate import IN_MEMORY
-from colplug.writing.batches import passages_of
+from colplug.writing.batches import check_passages, passages_of
 
 SEARCH_OPTIONS = tuple(SearchOptions.__annotations__)
 
@@ -34,6 +34,7 @@ __all__ = [
     "SearchOptions",
     "TableOptions",
     "Uri",
+    "check_passages",
     "edited",
     "in_our_names",
     "open_collection",

@@ -15,9 +15,10 @@ LOCATION_KEYS = ("page", "page_label", "line", "slide", "sheet", "heading")
 
 _NEXT_KEYS = ("title", "url")  # Of the other keys, these get room first.
 _LONGEST_NAME = 300
-_LONGEST_LOCATION = 160
+_LONGEST_HEADING = 160
 _NAME_SHARE = 7  # An id or a source may take this part of the budget,
-_LOCATION_SHARE = 20  # and a heading or the like this part.
+_LOCATION_SHARE = 5  # a passage's location this part,
+_HEADING_SHARE = 20  # and one value of that, such as a heading, this part.
 
 
 def json_size(value: Any) -> int:
@@ -68,14 +69,13 @@ def fit_metadata(
     if others.get("source") == source:
         others.pop("source", None)
 
-    shown = {}
-    longest = min(budget // _LOCATION_SHARE, _LONGEST_LOCATION)
-    for key in LOCATION_KEYS:
-        value = others.get(key)
+    shown: dict[str, Any] = {}
+    for key in filter(others.__contains__, LOCATION_KEYS):
+        value = others.pop(key)
         if isinstance(value, str):
-            shown[key] = keep_end(others.pop(key), longest)
-        elif value is not None and json_size([value]) <= longest:
-            shown[key] = others.pop(key)
+            value = keep_end(value, min(budget // _HEADING_SHARE, _LONGEST_HEADING))
+        if json_size(shown | {key: value}) <= budget // _LOCATION_SHARE:
+            shown[key] = value
 
     room -= json_size(shown)
     for key in sorted(others, key=lambda key: key not in _NEXT_KEYS):

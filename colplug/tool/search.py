@@ -88,7 +88,7 @@ class _SearchArguments(Arguments):
     def _check_query(cls, query: str) -> str:
         if not query.strip():
             raise ValueError("it is blank")
-        return limits.check_text(query, "it", limits.QUERY_CHARACTERS)
+        return limits.clean_text(query, "it", limits.QUERY_CHARACTERS)
 
     @field_validator("filter", mode="before")
     @classmethod

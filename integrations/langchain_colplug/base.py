@@ -238,6 +238,8 @@ class StandardStore(VectorStore):
         for name in ("k", *SEARCH_OPTIONS):
             if given.get(name) is not None:
                 options[name] = given[name]
+        if (threshold := given.get("score_threshold")) is not None:
+            options["min_score"] = max(threshold, options.get("min_score", threshold))
         return options
 
     def _check_arguments(self, given: Mapping[str, Any], known: Sequence[str], taker: str) -> None:
@@ -255,9 +257,7 @@ def documents_of(scored: Scored) -> list[Document]:
 
 
 def _scored(hits: list[Hit], given: Mapping[str, Any]) -> Scored:
-    """The hits that reach the call's `score_threshold`, as documents with their scores."""
-    if (threshold := given.get("score_threshold")) is not None:
-        hits = [hit for hit in hits if hit.score >= threshold]
+    """The hits as documents with their scores, and with highlights if the call asked for them."""
     convert = with_highlights if given.get("highlights") else to_document
     return [(convert(hit), hit.score) for hit in hits]
 

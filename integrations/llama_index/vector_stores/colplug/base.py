@@ -71,13 +71,19 @@ class ColplugVectorStore(BasePydanticVectorStore):
         return "ColplugVectorStore"
 
     @property
+    def collection(self) -> Collection:
+        """The core's view of the same nodes, within the same scope."""
+        return self._collection
+
+    @property
     def client(self) -> Collection:
+        """`collection`, under the name that LlamaIndex requires."""
         return self._collection
 
     def add(self, nodes: Sequence[BaseNode], **_: Any) -> list[str]:
         """Add nodes, or replace those with the same ids. Their embeddings are not used."""
-        passages = [to_passage(node) for node in nodes]
-        return self.client.add_passages(over_stored(self.client, passages, with_others_extras))
+        passages = over_stored(self._collection, list(map(to_passage, nodes)), with_others_extras)
+        return self._collection.add_passages(passages)
 
     def delete(self, ref_doc_id: str, **_: Any) -> None:
         """Delete a document's nodes."""

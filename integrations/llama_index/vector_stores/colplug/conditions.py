@@ -1,7 +1,7 @@
 """`MetadataFilters` as the core's filters, with the meaning that LlamaIndex itself gives them."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 from llama_index.core.vector_stores.types import (
     FilterCondition,
@@ -14,6 +14,7 @@ from llama_index.core.vector_stores.utils import build_metadata_filter_fn
 from colplug import Passage
 from colplug.filters import (
     And,
+    Field,
     Filter,
     FilterLike,
     Not,
@@ -27,7 +28,6 @@ from colplug.filters import (
 Filters = MetadataFilters | MetadataFilter | FilterLike
 """LlamaIndex's filters, or any that the core takes."""
 
-_Field = Literal["metadata", "source"]
 _GROUPS = {FilterCondition.AND: "$and", FilterCondition.OR: "$or", FilterCondition.NOT: "$not"}
 _ORDERINGS = {
     FilterOperator.GT: "$gt",
@@ -95,7 +95,7 @@ def _condition(given: MetadataFilter) -> Filter:
     return Or((And((has_key, on_metadata)), And((Not(has_key), on_source))))
 
 
-def _comparison(given: MetadataFilter, field: _Field) -> Filter:
+def _comparison(given: MetadataFilter, field: Field) -> Filter:
     operator = _OPERATORS[given.operator]
     value: Any = True if operator == "$empty" else given.value
     if value is None and operator in ("$eq", "$ne"):  # Here None equals nothing, not even None.
@@ -110,7 +110,7 @@ def _comparison(given: MetadataFilter, field: _Field) -> Filter:
     return compare(given.key, operator, value, field)
 
 
-def _as_python_would(given: MetadataFilter, field: _Field) -> Filter:
+def _as_python_would(given: MetadataFilter, field: Field) -> Filter:
     """A test that LlamaIndex's own code makes, for a comparison that the core does not have."""
     filters = MetadataFilters(filters=[given])
 

@@ -27,7 +27,7 @@ from llama_index.vector_stores.colplug.embedding import ColplugEmbedding
 from llama_index.vector_stores.colplug.nodes import to_passage
 
 from colplug import Collection, Passage
-from colplug.adapters import in_our_names, say_unused
+from colplug.adapters import check_passages, in_our_names, say_unused
 from colplug.errors import CollectionNotFoundError
 
 if TYPE_CHECKING:
@@ -173,6 +173,7 @@ class ColplugIndex(VectorStoreIndex):
                     by_document[document_id].append(passage.model_copy(update=source))
                 else:
                     of_no_document.append(passage)
+            check_passages(list(itertools.chain(*by_document.values(), of_no_document)))
             self.collection.replace(by_document)
             self.collection.add_passages(of_no_document)
             for document_id in versions:

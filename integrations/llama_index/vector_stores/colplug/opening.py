@@ -19,7 +19,7 @@ def open_table(arguments: Mapping[str, Any], *, create: bool) -> Collection:
 
     `create` says whether a missing table is made, unless the arguments do.
     """
-    given = {"create": create, **in_our_names(arguments)}
+    given: dict[str, Any] = {"create": create, **in_our_names(arguments)}
     scope = to_filter(given.pop("scope", None))
     if _is_persist_folder(given.get("uri")):
         collection = _open_in_persist_folder(given)
