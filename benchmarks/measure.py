@@ -62,11 +62,10 @@ def searcher(kb: Collection, k: int = 10, **options: Any) -> Searcher:
 
 
 def warm(kb: Collection, queries: Sequence[Any]) -> Collection:
-    """Search as often as it takes for a collection to load its caches."""
+    """Load a collection's caches, and bring the CPU's caches and clock up with some searches."""
+    kb.warm()
     for i in range(25):
         kb.search(queries[-1 - i % 10])
-    if filling := getattr(kb._tracker.current().cache._resident, "filling", None):
-        report("filling the cache on disk", seconds=timed(filling.join)[1])
     return kb
 
 

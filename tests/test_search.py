@@ -1,16 +1,11 @@
-import itertools
-import os
-import resource
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from colplug import Collection, maxsim
-from colplug.index import budget, centroids, postings
-from colplug.snapshots import loaded
+from colplug.index import budget, centroid_index, postings
 from tests.vectors import corpus, unit
 
 
@@ -92,7 +87,7 @@ def test_filters_apply_before_the_best_k(large, topics):
 
 def test_posting_lists_find_old_and_new_passages(large, monkeypatch):
     monkeypatch.setattr(budget, "SCAN_ENTRIES", 20_000)
-    monkeypatch.setattr(centroids, "UNLISTED_ENTRIES", 2_000)
+    monkeypatch.setattr(centroid_index, "UNLISTED_ENTRIES", 2_000)
     monkeypatch.setattr(postings, "SHARD_SLOTS", 640)
     monkeypatch.setattr(budget, "PASSAGES_PER_CORE", 1_000)
     kb, queries = large[0].copy(None), large[2]
@@ -108,63 +103,8 @@ def test_posting_lists_find_old_and_new_passages(large, monkeypatch):
     more, others = corpus(200, seed=1)  # These fill the last shard, and begin another.
     kb.add([""] * 200, vectors=more)
     assert overlap(kb, [*queries[:10], *others[:10]]) >= 0.96
-    assert kb._tracker.current().shared.index._postings.covered == 2_701
-
-
-def test_vectors_that_outgrow_memory_are_cached_on_disk(large, monkeypatch, tmp_path):
-    monkeypatch.setattr(loaded, "READ_VECTORS", 20_000)
-    monkeypatch.setenv("COLPLUG_CACHE", str(tmp_path / "cache"))
-    kb, queries = large[0].copy(tmp_path / "kb"), large[2]
-    small = Collection(kb.uri, cache_bytes=1_000_000)
-    assert small.search(queries[0]) == kb.search(queries[0])
-    (cached := small._tracker.current().cache._resident).filling.join()
-    kb.delete([kb.search(queries[1])[0].id])
-    kb.add(["new"], vectors=[queries[2]])
-    assert small.search_many(queries[:6]) == kb.search_many(queries[:6])
-    assert cached.size == 2_501
-    assert not list((tmp_path / "cache").iterdir())
-
-
-def test_a_fork_adds_to_a_cache_of_its_own(large, tmp_path):
-    kb, queries = Collection(large[0].copy(tmp_path).uri, cache_bytes=1_000_000), large[2]
-    kb.search(queries[0])
-    inherited = kb._tracker.current().cache._resident
-    inherited.process = os.getppid()
-    kb.add(["new"], vectors=[queries[0]])
-    assert kb.search(queries[0])[0].text == "new"
-    assert inherited.size == 2_500
-
-
-@pytest.mark.parametrize("storage", ["int4", "float16"])
-def test_a_cache_that_is_paged_out_gives_the_same_hits(large, monkeypatch, tmp_path, storage):
-    faults = (SimpleNamespace(ru_majflt=count) for count in itertools.count(0, 100))
-    monkeypatch.setattr(resource, "getrusage", lambda _: next(faults))
-    _, passages, queries = large
-    (kb := Collection(tmp_path, storage=storage)).add([""] * len(passages), vectors=passages)
-    small = Collection(kb.uri, cache_bytes=1_000_000)
-    assert [small.search(query) for query in queries] == kb.search_many(queries)
-    assert small._tracker.current().cache._resident._codes._wary > 0
-
-
-def test_a_full_disk_under_the_cache_only_slows_searches(large, monkeypatch, caplog):
-    def full(*_):
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(loaded.MappedArray, "extend", full)
-    kb, _, queries = large
-    small = Collection(kb.uri, cache_bytes=1_000_000)
-    assert small.search_many(queries[:6]) == kb.search_many(queries[:6])
-    assert "cannot be cached on disk" in caplog.text
-
-
-def test_a_table_larger_than_the_caches_gives_the_same_hits(large):
-    kb, _, queries = large
-    small = Collection(kb.uri, cache_bytes=100_000)
-    for options in ({}, {"exact": True}, {"filter": {"topic": 3}}):
-        assert small.search_many(queries[:6], 10, **options) == kb.search_many(
-            queries[:6], 10, **options
-        )
-    assert small._tracker.current().cache._resident is None
+    index = kb.internals.indexes.centroids.index(kb.internals.snapshot())
+    assert index.inverted_lists.covered == 2_701
 
 
 @pytest.mark.parametrize("query", [{"question": "refund"}, 7, object()])

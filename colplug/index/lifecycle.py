@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colplug.index.centroids import Centroids, Index
+from colplug.index.centroid_index import CentroidIndex
+from colplug.index.centroids import Centroids
 from colplug.snapshots.derived_files import DerivedFiles
 from colplug.snapshots.snapshot import Snapshot, SnapshotCaches
 from colplug.storage.backends.base import Backend
@@ -41,7 +42,7 @@ class _Loaded(NamedTuple):
     """An index in memory, and its key when it was trained or loaded."""
 
     key: _Key
-    index: Index
+    index: CentroidIndex
 
 
 class Indexer:
@@ -54,7 +55,7 @@ class Indexer:
         self._loading = Lock()
         self._training = RLock()
 
-    def index(self, snapshot: Snapshot) -> Index:
+    def index(self, snapshot: Snapshot) -> CentroidIndex:
         """An index that covers the snapshot."""
         loaded = self._loaded.get(snapshot.caches)
         if loaded is None or loaded.index.size < snapshot.size:
@@ -118,13 +119,13 @@ class Indexer:
         if found is None:
             return None
         key, arrays = found
-        return _Loaded(_Key(*key), Index.from_arrays("", arrays, snapshot, snapshot.cache))
+        return _Loaded(_Key(*key), CentroidIndex.from_arrays(arrays, snapshot, snapshot.cache))
 
     def _train(self, snapshot: Snapshot) -> _Loaded:
         logger.info("Indexing %d vectors of %s.", snapshot.vector_count, self._backend)
         key = _Key(snapshot.last_stamp, snapshot.last_stamp, snapshot.vector_count)
         centroids = Centroids.train(snapshot, snapshot.cache)
-        trained = _Loaded(key, Index("", centroids, snapshot.cache))
+        trained = _Loaded(key, CentroidIndex(centroids, snapshot.cache))
         self._save(trained, snapshot)
         return trained
 

@@ -28,6 +28,8 @@ _JOB_VECTORS = 16_384
 _PACKED_VALUES = 2**20  # Floats that one job packs, so that its copies of them stay in the cache.
 _ROTATION_ROUNDS = 3
 _MIN_SIGNS = 64
+_BYTE_MAX = 127
+_SMALLEST_FLOAT16 = 2.0**-24
 
 
 class Packed(NamedTuple):
@@ -74,6 +76,7 @@ class Codec:
         code_bytes: The bytes of one token's codes. 0 in `float16` storage.
         row_bytes: The bytes of one stored token.
         rotated: The dimension after rotation, which fills the codes. 0 in `float16` storage.
+        mean_size, mean_type: The length and the type of a passage's mean in the table.
         levels: Each code's level, as a byte of a row for `int8_tile`.
     """
 
@@ -93,6 +96,8 @@ class Codec:
             self.row_bytes = dimension * self.bits // 8
         self.rotated = self.code_bytes * 8 // self.bits
         self.width = round_up(max(self.rotated, dimension), GROUP)
+        self.mean_size = self.rotated + 1 if self.spec.byte_means else self.rotated
+        self.mean_type = np.dtype(np.int8 if self.spec.byte_means else np.float16)
 
     @functools.cached_property
     def rotation(self) -> Floats:
@@ -137,9 +142,27 @@ class Codec:
             return Packed(flat.view(np.uint8), offsets[:-1], lengths, exact_means.astype(dtype))
         flat = self.rotate(flat)
         _average(flat, offsets, exact_means)
-        means = exact_means.astype(np.float16)
+        means = self.load_means(self.store_means(exact_means))
         codes = quantize_residuals(flat, offsets, means, self.spec)
         return Packed(codes, offsets[:-1], lengths, means)
+
+    def store_means(self, means: Array) -> Array:
+        """(passages, rotated) means as the table holds them: (passages, mean_size).
+
+        In bytes, a mean is whole numbers and then the power of two that they are multiplied by.
+        """
+        if not self.spec.byte_means:
+            return means.astype(np.float16)
+        peaks = np.abs(means).max(axis=1, keepdims=True).astype(np.float64)
+        exponents = np.ceil(np.log2(np.maximum(peaks / _BYTE_MAX, _SMALLEST_FLOAT16)))
+        return np.hstack([np.rint(means / 2**exponents), exponents]).astype(np.int8)
+
+    def load_means(self, stored: Array) -> Array:
+        """The float16 means that `store_means` stored. Storing them again loses nothing."""
+        if not self.spec.byte_means:
+            return stored.copy()
+        means: Array = np.ldexp(stored[:, :-1].astype(np.float32), stored[:, -1:])
+        return means.astype(np.float16)
 
     def unpack(self, packed: Packed) -> Floats:
         """The vectors, end to end, in the kernels' space: (tokens, width)."""

@@ -17,6 +17,8 @@ class StorageSpec(NamedTuple):
     """
     deviation: float
     """The standard deviation of the Gaussian that the magnitudes suit, in their own units."""
+    byte_means: bool = False
+    """Whether a passage's mean takes a byte a dimension, not two. Residuals absorb the error."""
 
     @property
     def quantized(self) -> bool:
@@ -30,7 +32,7 @@ class StorageSpec(NamedTuple):
 
 
 STORAGE_SPECS: Final = {
-    "int1": StorageSpec(bits=1, magnitudes=(16,), deviation=20.0),
+    "int1": StorageSpec(bits=1, magnitudes=(16,), deviation=20.0, byte_means=True),
     "int2": StorageSpec(bits=2, magnitudes=(12, 40), deviation=26.5),
     "int4": StorageSpec(bits=4, magnitudes=(2, 6, 10, 15, 20, 26, 33, 44), deviation=16.0),
     "float16": StorageSpec(bits=FLOAT16_BITS, magnitudes=(), deviation=0.0),

@@ -1,6 +1,6 @@
 """The indexes that searches use. They are derived from the table, and writers keep them current."""
 
-from colplug.index.lifecycle import Indexer, index_files
+from colplug.index.lifecycle import Indexer
 from colplug.lexical.lifecycle import Bm25Indexer
 from colplug.snapshots.snapshot import Snapshot
 from colplug.storage.backends.base import Backend
@@ -10,7 +10,6 @@ class Indexes:
     """One table's two indexes: of token centroids for MaxSim, and of words for BM25."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
         self.centroids = Indexer(backend)
         self.words = Bm25Indexer(backend)
 
@@ -25,4 +24,4 @@ class Indexes:
         self.centroids.warm(snapshot)
 
     def saved_bytes(self) -> int:
-        return sum(index_files(self._backend).values()) + self.words.saved_bytes()
+        return self.centroids.saved_bytes() + self.words.saved_bytes()

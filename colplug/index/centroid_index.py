@@ -1,0 +1,128 @@
+"""The centroid index: what each slot is described by, kept up with the table, and saved."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from colplug.index.budget import SearchBudget
+from colplug.index.candidates import IndexedPassages, find_candidates
+from colplug.index.centroids import JOB_VECTORS, Centroids, Entries
+from colplug.index.postings import InvertedLists
+from colplug.index.shortlist import Shortlist, signatures_of
+from colplug.quantization.codec import even_parts
+from colplug.quantization.maxsim import Query
+from colplug.snapshots.cache import Cache
+from colplug.snapshots.derived_files import match_saved
+from colplug.snapshots.loaded import READ_VECTORS
+from colplug.snapshots.slots import PerSlot, Slots
+from colplug.utils.arrays import (
+    Array,
+    Floats,
+    GrowableArray,
+    Ints,
+    Mask,
+    scatter,
+)
+from colplug.utils.parallel import spread
+
+UNLISTED_ENTRIES = 200_000  # New passages are scanned until they have this many entries.
+
+
+class CentroidIndex(PerSlot):
+    """Every slot's entries. It grows with the table, under centroids that stay as they are."""
+
+    def __init__(self, centroids: Centroids, cache: Cache) -> None:
+        super().__init__()
+        self._centroids = centroids
+        self._cache = cache
+        no_means = np.zeros((0, len(centroids.origin)), np.uint8)
+        self._entries = GrowableArray(np.zeros(0, np.uint16))
+        self._offsets = GrowableArray(np.zeros(1, np.int64))
+        # Room for one is asked for, so that the rows are copied to cache-line boundaries.
+        self._means = GrowableArray(no_means, 1)
+        self._mean_steps = GrowableArray(np.zeros(0, np.float32))
+        self._signatures = GrowableArray(signatures_of(no_means))
+        self.inverted_lists = InvertedLists.empty(len(centroids.scoring.rows))
+
+    def shortlist(
+        self, query: Query, mask: Mask, matching: int, bonus: Floats, budget: SearchBudget
+    ) -> Shortlist:
+        """The candidates among the `matching` slots of `mask`."""
+        passages = IndexedPassages(
+            entries=self._entries.values,
+            offsets=self._offsets.values,
+            means=self._means.values,
+            mean_steps=self._mean_steps.values,
+            signatures=self._signatures.values,
+        )
+        entries_to_scan = int(passages.offsets[len(mask)]) * matching / len(mask)
+        lists = self._current_lists() if entries_to_scan > budget.scan_entries else None
+        return find_candidates(query, self._centroids.scoring, passages, lists, mask, bonus, budget)
+
+    def _current_lists(self) -> InvertedLists:
+        """The inverted lists, made on first use and extended once too much is missing from them."""
+        with self._lock:
+            offsets = self._offsets.values
+            covered = self.inverted_lists.covered
+            if not covered or offsets[-1] - offsets[covered] > UNLISTED_ENTRIES:
+                self.inverted_lists = self.inverted_lists.extended(self._entries.values, offsets)
+            return self.inverted_lists
+
+    def _stops(self, slots: Slots) -> Iterator[int]:
+        first = self.size
+        return (first + part.stop for part in even_parts(slots.lengths[first:], 4 * READ_VECTORS))
+
+    def _extend(self, slots: Slots, which: Ints, live: Mask) -> None:
+        def describe(job: slice) -> Entries:
+            packed = self._cache.vectors(slots, which[job])
+            return self._centroids.describe(packed, slots.table.codec)
+
+        nothing = Entries(
+            self._entries.values[:0], which[:0], self._means.values[:0], self._mean_steps.values[:0]
+        )
+        jobs = even_parts(slots.lengths[which], JOB_VECTORS) if len(which) else []
+        parts = [nothing, *spread(describe, jobs)]
+        self._append(Entries(*map(np.concatenate, zip(*parts, strict=True))), live)
+
+    def _append(self, new: Entries, live: Mask) -> None:
+        """Add a slot for each of `live`. The true ones get the `new` entries."""
+        self._entries.extend(new.centroids)
+        self._means.extend(scatter(new.means, live))
+        self._mean_steps.extend(scatter(new.mean_steps, live))
+        self._signatures.extend(scatter(signatures_of(new.means), live))
+        self._offsets.extend(self._offsets.values[-1] + np.cumsum(scatter(new.counts, live)))
+
+    def to_arrays(self, slots: Slots) -> dict[str, Array]:
+        """What is saved. Rows go by their stamps, as slots differ from process to process."""
+        self.catch_up(slots)
+        live = slots.live
+        offsets = self._offsets.values[: slots.size + 1]
+        counts = np.diff(offsets)
+        return self._centroids.arrays | {
+            "stamps": slots.stamps[live],
+            "counts": counts[live].astype(np.int32),
+            "entries": _kept_runs(self._entries.values[: offsets[-1]], counts, live),
+            "means": self._means.values[: slots.size][live],
+            "steps": self._mean_steps.values[: slots.size][live],
+        }
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Array], slots: Slots, cache: Cache) -> "CentroidIndex":
+        """The saved index, up to the first live slot that the arrays do not have."""
+        index = CentroidIndex(Centroids(arrays), cache)
+        saved = match_saved(arrays["stamps"], slots)
+        counts = arrays["counts"].astype(np.int64)
+        entries = Entries(
+            centroids=_kept_runs(arrays["entries"], counts, saved.rows),
+            counts=counts[saved.rows],
+            means=arrays["means"][saved.rows],
+            mean_steps=arrays["steps"][saved.rows],
+        )
+        index._append(entries, saved.slots)
+        index._restored(slots, saved.slots)
+        return index
+
+
+def _kept_runs(values: Array, counts: Ints, kept: Mask) -> Array:
+    """Of runs of `counts` values, those that are `kept`."""
+    return values if kept.all() else values[np.repeat(kept, counts)]
