@@ -74,6 +74,13 @@ def test_what_cannot_work_is_refused_with_the_remedy(opener, arguments, remedy):
     assert "s3cr3t" not in str(refusal.value)
 
 
+@every_opener
+def test_a_persist_folder_is_refused(opener, tmp_path):
+    ColplugIndex().storage_context.persist(tmp_path)
+    with pytest.raises(ValueError, match="load_index_from_storage"):
+        opener(uri=tmp_path)
+
+
 def test_indexed_files_read_well_through_both_frameworks_and_the_tools(kb, tmp_path):
     (folder := tmp_path / "files").mkdir()
     sections = {"Orchard": "apple banana. ", "Zoo": "tiger zebra. ", "Coast": "glacier harbour. "}

@@ -333,9 +333,8 @@ def test_a_persisted_folder_is_refused_as_a_uri(kind, index, kb, tmp_path):
         index = VectorStoreIndex(chunks(), embed_model=MockEmbedding(2))
     index.storage_context.persist(folder := tmp_path / "storage")
     saved = sorted(folder.iterdir())
-    for opener in (ColplugIndex, ColplugVectorStore, ColplugRetriever, ColplugToolSpec):
-        with pytest.raises(IncompatibleTableError, match="load_index_from_storage"):
-            opener(uri=folder)
+    with pytest.raises(IncompatibleTableError, match="load_index_from_storage"):
+        ColplugIndex(uri=folder)
     assert sorted(folder.iterdir()) == saved
     Collection(folder)  # An empty table there is no more what was saved.
     with pytest.raises(IncompatibleTableError, match="load_index_from_storage"):

@@ -14,6 +14,7 @@ from colplug.adapters.opening import (
     take,
 )
 from colplug.adapters.other_stores import in_our_names, say_unused, set_once
+from colplug.adapters.persist_folders import STORE_RECORD
 from colplug.collection import Uri
 from colplug.encoding.resolver import Model
 from colplug.passages import Highlight, Mode
@@ -28,6 +29,7 @@ __all__ = [
     "IN_MEMORY",
     "OPENING_ARGUMENTS",
     "SEARCH_OPTIONS",
+    "STORE_RECORD",
     "Highlight",
     "Mode",
     "Model",

@@ -1,10 +1,13 @@
 """The arguments that open a table. Every store, retriever, tool and server takes them from here."""
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
+from colplug.adapters.persist_folders import is_persist_folder
 from colplug.collection import Collection, Uri
 from colplug.encoding.resolver import Model
+from colplug.errors import CollectionNotFoundError, IncompatibleTableError
 from colplug.filters import FilterLike
 from colplug.settings import Storage
 
@@ -39,7 +42,7 @@ def open_collection(
     if collection is None:
         if uri is None and not create:
             raise ValueError("Pass uri= for a saved collection, or collection=.")
-        collection = Collection(uri, DEFAULT_NAME if name is None else name, create=create, **given)
+        collection = _open(uri, DEFAULT_NAME if name is None else name, create, given)
     elif not isinstance(collection, Collection):
         raise TypeError(
             f"collection must be a colplug Collection, not a {type(collection).__name__}."
@@ -47,6 +50,21 @@ def open_collection(
     elif uri is not None or given:
         raise ValueError(f"Pass collection= or {next(iter(given), 'uri')}=, not both.")
     return collection if scope is None else collection.scoped(scope)
+
+
+def _open(uri: Uri | None, name: str, create: bool, options: dict[str, Any]) -> Collection:
+    """Open a table, but never an empty one in place of what LlamaIndex saved in its folder."""
+    if not is_persist_folder(uri):
+        return Collection(uri, name, create=create, **options)
+    with contextlib.suppress(CollectionNotFoundError):
+        collection = Collection(uri, name, create=False, **options)
+        if collection.count():
+            return collection
+    raise IncompatibleTableError(
+        f"{uri} holds what LlamaIndex's persist() wrote, which is not a table. Load it with "
+        "load_index_from_storage(StorageContext.from_defaults(persist_dir=...)). "
+        "For a new table, choose another folder."
+    )
 
 
 def refuse_unknown(given: Iterable[str], known: Sequence[str], taker: str) -> None:

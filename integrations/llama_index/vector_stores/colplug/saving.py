@@ -21,13 +21,8 @@ from fsspec.implementations.local import LocalFileSystem
 from llama_index.core.vector_stores import SimpleVectorStore
 
 from colplug import Collection
-from colplug.adapters import open_collection
+from colplug.adapters import STORE_RECORD, open_collection
 
-STORE_FILES = "*vector_store.json"
-"""The names that `persist()` gives the files of stores, ours or not."""
-
-_RECORD = "colplug"
-_LARGEST_ADDRESS_FILE = 1 << 16  # In bytes. A larger file holds a table or dense vectors.
 _REFUSAL = "This is a colplug store. Pass vector_store=ColplugVectorStore.from_persist_dir(...)."
 
 
@@ -42,7 +37,7 @@ def write(
     fs = fs or LocalFileSystem()
     data = {
         "embedding_dict": {} if simple else {"": [_REFUSAL]},
-        "metadata_dict": {_RECORD: record},
+        "metadata_dict": {STORE_RECORD: record},
     }
     draft = f"{path}.{uuid.uuid4().hex}"
     fs.makedirs(os.path.dirname(path) or ".", exist_ok=True)  # noqa: PTH120  It may be a URL.
@@ -60,7 +55,7 @@ def read(path: str, fs: AbstractFileSystem | None) -> dict[str, Any] | None:
     if not files.exists(path):
         return None
     saved = json.loads(files.cat_file(path))
-    record: dict[str, Any] | None = saved.get("metadata_dict", {}).get(_RECORD)
+    record: dict[str, Any] | None = saved.get("metadata_dict", {}).get(STORE_RECORD)
     if record and record.get("beside") and fs is None:
         record["uri"] = str(Path(path).parent / record["beside"])
     return record
@@ -68,15 +63,9 @@ def read(path: str, fs: AbstractFileSystem | None) -> dict[str, Any] | None:
 
 def record_in(store: object) -> dict[str, Any] | None:
     """What `write` was given, if `store` was read from its file."""
-    return store.data.metadata_dict.get(_RECORD) if isinstance(store, SimpleVectorStore) else None
-
-
-def is_beside_its_table(file: Path) -> bool:
-    """Whether a store's file is ours, and lies in the very folder that is its table's `uri`."""
-    if file.stat().st_size > _LARGEST_ADDRESS_FILE:
-        return False
-    record = read(str(file), None)
-    return record is not None and record.get("beside") == "."
+    return (
+        store.data.metadata_dict.get(STORE_RECORD) if isinstance(store, SimpleVectorStore) else None
+    )
 
 
 def beside(uri: str, path: str) -> str | None:
