@@ -14,8 +14,8 @@ TEXTS = {
 
 kb = Collection()
 kb.add(TEXTS.values(), ids=TEXTS.keys())
-hits = kb.search(QUERY, k=2)
-explanations = [kb.explain(QUERY, hit.id) for hit in hits]
+hits = kb.search(QUERY, k=2, mode="maxsim")
+explanations = [kb.explain(QUERY, hit.id, mode="maxsim") for hit in hits]
 
 
 def mean_pooled(vectors: np.ndarray) -> np.ndarray:

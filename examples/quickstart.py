@@ -1,19 +1,20 @@
-"""Index a bicycle shop's help pages, and ask them some questions."""
+"""Index a bicycle shop's help pages and its PDF manual, and ask them some questions."""
 
 from pathlib import Path
 
 from colplug import Collection
 
-pages = sorted((Path(__file__).parent / "sample").glob("*.md"))
-
 kb = Collection()  # Give it a folder to keep the table on disk.
-kb.add([page.read_text(encoding="utf-8") for page in pages], ids=[page.name for page in pages])
+kb.add_files(Path(__file__).parent / "sample")
 
 for question in (
     "can I get a refund if it came damaged?",
-    "how far can I ride on one charge?",
+    "how hard should I pump up the tyres?",
     "my display shows E-5030",
 ):
     [hit] = kb.search(question, k=1)
+    file = Path(hit.metadata["source"]).name
+    unit = "page" if "page" in hit.metadata else "line"
+    _heading, _, text = hit.text.partition("\n\n")
     print(question)
-    print(f"  {hit.id} ({hit.score:.2f}): {' '.join(hit.text.splitlines()[2:])}\n")
+    print(f"  {file}, {unit} {hit.metadata[unit]} ({hit.score:.2f}): {' '.join(text.split())}\n")

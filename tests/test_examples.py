@@ -17,7 +17,7 @@ EXPECTED = {
     "llamaindex_qa.py": "[1] battery.md",
     "llamaindex_rerank.py": "battery.md",
     "llamaindex_swap.py": "1 of 8 documents had to be encoded again",
-    "quickstart.py": "returns.md",
+    "quickstart.py": "tyres?\n  manual.pdf, page 2",
     "ray_serve.py": ".md",
 }
 

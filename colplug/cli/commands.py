@@ -44,6 +44,7 @@ from colplug.ingest import sync, watching
 from colplug.ingest.finding import find
 from colplug.ingest.options import CHUNK_SIZE, CODE_PAGE, SMALLEST_CHUNK, Options, Prune
 from colplug.ingest.report import FileReport
+from colplug.passages import RELEVANT_SCORE
 from colplug.tool import SearchTool
 
 # Collecting garbage among the libraries' many lasting objects would take a quarter of a search.
@@ -161,13 +162,20 @@ def search(
     with Collection(uri, name, model=model, create=False) as kb:
         hits = kb.search(query, k, filter=tree, exact=exact, highlights=as_json, **options)
         if as_json:
-            reasons = [kb.explain(query, hit.id) if explain else None for hit in hits]
+            reasons = [kb.explain(query, hit.id, mode=mode) if explain else None for hit in hits]
             output.show_json(list(map(output.hit_as_json, hits, reasons)))
-            return
-        for rank, hit in enumerate(hits, 1):
-            output.show_hit(rank, hit, kb.explain(query, hit.id), size=size, words=explain)
-        if not hits:
-            output.note("No passage matches.")
+        else:
+            for rank, hit in enumerate(hits, 1):
+                why = kb.explain(query, hit.id, mode=mode)
+                output.show_hit(rank, hit, why, size=size, words=explain)
+
+    is_ranked_by_both = mode in (None, "hybrid") and query.strip()
+    if not hits and min_score is not None:
+        output.note(f"No passage matches with a score of {min_score:g} or more.")
+    elif not hits:
+        output.note("No passage matches.")
+    elif is_ranked_by_both and min_score is None and hits[0].score < RELEVANT_SCORE:
+        output.note(f"Nothing looks relevant: every score is below {RELEVANT_SCORE}.", "yellow")
 
 
 @app.command()

@@ -73,6 +73,7 @@ def hit_as_json(hit: Hit, why: Explanation | None) -> dict[str, Any]:
     plain["metadata"] = plain_metadata(hit.metadata)
     if why:
         plain["explanation"] = why.model_dump(include={"score", "matches", "remainder"})
+        plain["explanation"]["bm25"] = why.bm25
     return plain
 
 
