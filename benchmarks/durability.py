@@ -86,7 +86,7 @@ def words(rng: random.Random, count: int) -> str:
 
 
 def check_scores(query: str, hits: list[Hit]) -> None:
-    """Each score must be that of the hit's own text."""
+    """Each score of a search in the mode "maxsim" must be that of the hit's own text."""
     vectors = vectors_of(query)
     for hit in hits:
         expected = maxsim(vectors, vectors_of(hit.text)) / len(vectors)
@@ -190,7 +190,7 @@ def _check_searches(kb: Collection, state: State, rng: random.Random) -> None:
     assert {passage.id: (passage.text, passage.source) for passage in kb.find()} == state
     for key in rng.sample(sorted(state), min(3, len(state))):
         query = " ".join(state[key][0].split()[:16])
-        check_scores(query, hits := kb.search(query))
+        check_scores(query, hits := kb.search(query, mode="maxsim"))
         assert hits[0].id == kb.search(query, mode="text")[0].id == key
 
 
@@ -219,7 +219,7 @@ def _check_source(kb: Collection) -> None:
 
 
 def _read(kb: Collection, rng: random.Random) -> None:
-    check_scores(query := words(rng, 4), hits := kb.search(query, 10))
+    check_scores(query := words(rng, 4), hits := kb.search(query, 10, mode="maxsim"))
     assert len({hit.id for hit in hits}) == len(hits)
     for hit in hits[:1]:
         word = hit.text.split()[-1]

@@ -21,7 +21,7 @@ from colplug.ingest import sync
 from colplug.ingest.finding import Paths
 from colplug.ingest.options import FileOptions, Options
 from colplug.ingest.report import FileReport
-from colplug.passages import Hit, Passage, Source
+from colplug.passages import Hit, Mode, Passage, Source
 from colplug.search.indexes import Indexes
 from colplug.search.options import Mmr, SearchOptions
 from colplug.search.searcher import Searcher
@@ -317,9 +317,9 @@ class Collection:
         mmr = Mmr(fetch_k=fetch_k, lambda_mult=lambda_mult)
         return self._searcher.search([query], k, self._scope, filter, options, mmr)[0]
 
-    def explain(self, query: str, id: str) -> Explanation:
-        """Which words of a passage answered which words of the query."""
-        return self._searcher.explain(query, limits.check_ids([id])[0], self._scope)
+    def explain(self, query: str, id: str, *, mode: Mode | None = None) -> Explanation:
+        """Which words of a passage answered which words of the query, in a search of this mode."""
+        return self._searcher.explain(query, limits.check_ids([id])[0], self._scope, mode)
 
     def get(self, ids: Iterable[str]) -> list[Passage]:
         """The passages with these ids, in this order. Unknown and repeated ids are left out."""

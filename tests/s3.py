@@ -110,6 +110,24 @@ class Gateway:
         self._server.server_close()
 
 
+class OneWriteASecond:
+    """A gateway's `before` that refuses writes as Cloudflare R2 does: a key takes one a second."""
+
+    def __init__(self):
+        self.refused, self._written, self._lock = 0, {}, threading.Lock()
+
+    def __call__(self, request):
+        if request.command not in ("PUT", "DELETE"):
+            return None
+        with self._lock:
+            now = time.monotonic()
+            if now - self._written.get(request.path, -1) < 1:
+                self.refused += 1
+                return 429, b"<Error><Code>TooManyRequests</Code><Message>Slow</Message></Error>"
+            self._written[request.path] = now
+        return None
+
+
 class _Server(http.server.ThreadingHTTPServer):
     request_queue_size = 128
 

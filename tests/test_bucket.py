@@ -22,6 +22,7 @@ from colplug.storage.backends import s3 as s3_backend
 from colplug.storage.backends.locate import locate
 from colplug.storage.commits import Commits
 from tests import s3
+from tests.fixtures.forks import in_fork
 
 DENIED = 403, b"<Error><Code>AccessDenied</Code></Error>"
 IMPATIENT = {"client_max_retries": "1"}
@@ -338,6 +339,53 @@ def test_a_commit_that_beats_the_takeover_is_kept(uri, direct, gateway):
     locate(uri, "passages", gateway.options)._fence()
     add(slow, "c")
     assert [best(slow, key) for key in "abc"] == ids(slow) == list("abc")
+
+
+def test_a_store_that_takes_one_write_a_second_to_a_key(uri, gateway, port, caplog):
+    gateway.before = throttle = s3.OneWriteASecond()
+    options = gateway.options | {"client_max_retries": "0"}
+    source = Collection()
+    add(source, "a")
+    first = source.copy(uri, storage_options=options, overwrite="saved")
+    second = Collection(uri, storage_options=options)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(add, (first, second), "bc"))
+    assert ids(first) == ids(second) == list("abc")
+    assert throttle.refused
+    assert "Taking over" not in caplog.text
+    assert not [key for key in objects(port, uri) if ".probe" in key]
+
+
+@pytest.mark.filterwarnings("ignore:lancedb fork support")
+def test_a_forked_child_uses_its_parents_handle(uri, direct):
+    add(kb := Collection(uri, storage_options=direct), "a")
+    assert best(kb, "a") == "a"
+
+    def child():
+        add(kb, "b")
+        assert best(kb, "b") == "b"
+
+    assert in_fork(child) == 0
+    add(kb, "c")
+    assert ids(kb) == list("abc")
+
+
+def test_a_handle_follows_a_backup_restored_over_its_prefix(uri, direct, port):
+    def copy_objects(source, target):
+        client = s3.client(port)
+        for key in objects(port, source):
+            new = key.replace(source.split("/", 3)[3], target.split("/", 3)[3])
+            body = client.get_object(Bucket=s3.BUCKET, Key=key)["Body"].read()
+            client.put_object(Bucket=s3.BUCKET, Key=new, Body=body)
+
+    backup = uri.replace("/kb", "/backup")
+    add(live := Collection(uri, storage_options=direct), "a")
+    copy_objects(uri, backup)
+    add(live, "live")
+    assert best(live, "live") == "live"
+    add(Collection(backup, storage_options=direct), "new")
+    copy_objects(backup, uri)
+    assert [best(live, key) for key in ("a", "new")] == ids(live) == ["a", "new"]
 
 
 def test_credentials_appear_nowhere(uri, gateway, caplog, capfd):

@@ -96,7 +96,10 @@ def test_text_that_the_table_holds_is_not_encoded_again(disk):
 def test_a_users_vectors_are_never_taken_for_the_texts(kb):
     kb.add(["apple"], ids=["own"], vectors=[vectors_of("zebra")])
     kb.add(["apple"], ids=["encoded"])
-    assert [kb.search(word, 1)[0].id for word in ("zebra", "apple")] == ["own", "encoded"]
+    assert [kb.search(word, 1, mode="maxsim")[0].id for word in ("zebra", "apple")] == [
+        "own",
+        "encoded",
+    ]
 
 
 def test_vectors_in_and_out_load_no_model(tmp_path):
@@ -127,7 +130,7 @@ def test_a_stream_may_fill_one_buffer_again_and_again(kb):
             yield buffer
 
     kb.add(["a", "b"], ids=["a", "b"], vectors=vectors())
-    check_scores("a", kb.search("a"))
+    check_scores("a", kb.search("a", mode="maxsim"))
 
 
 @pytest.mark.parametrize("terminal", [True, False])
@@ -206,7 +209,7 @@ def test_word_search_follows_every_change(kb, mode):
         return sorted(hit.id for hit in hits if word in hit.text or mode == "text")
 
     kb.add(["apple pie", "apple tart", "plum"], ids=["a", "b", "c"])
-    for _ in range(2):  # Before LanceDB has indexed the rows, and after.
+    for _ in range(2):  # Before the table is compacted, and after.
         assert found("apple") == ["a", "b"]
         kb.optimize()
     kb.add(["pear tart"], ids=["b"])
@@ -269,7 +272,7 @@ def test_the_first_write_settles_the_model(tmp_path, first):
     writer.copy(tmp_path)
     saved = Collection(tmp_path).settings
     assert (saved.model, saved.window) == ("word-hasher", 512)
-    assert kb.search("apple" if first == "text" else "secret")[0].score > 0.95
+    assert kb.search("apple" if first == "text" else "secret", mode="maxsim")[0].score > 0.95
     with pytest.raises(IncompatibleTableError, match="made with"):
         late.add(["banana"], vectors=[vectors_of("banana")])
 
@@ -333,7 +336,7 @@ def test_many_small_commits_are_compacted_unasked(disk, monkeypatch):
         disk.add([f"text {i}"], ids=[str(i)])
     assert lance(disk).stats()["fragment_stats"]["num_fragments"] < 35
     assert len(lance(disk).list_versions()) < 40
-    assert {tuple(index.columns) for index in lance(disk).list_indices()} == {("id",), ("text",)}
+    assert {tuple(index.columns) for index in lance(disk).list_indices()} == {("id",)}
     assert ids(disk.find()) == list(map(str, range(110)))
 
 

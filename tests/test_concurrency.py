@@ -76,7 +76,7 @@ def test_threads_that_share_a_handle_see_their_own_writes(tmp_path, where):
             kb.add([text], ids=[str(number)])
             if not number:
                 kb.optimize()
-            check_scores(text, hits := kb.search(text))
+            check_scores(text, hits := kb.search(text, mode="maxsim"))
             assert hits[0].id == kb.search(text, mode="text")[0].id == str(number)
             shared = [passage.text for passage in kb.find() if passage.source]
             assert shared == [shared[0]] * 2
@@ -130,7 +130,7 @@ def test_a_reader_whose_version_is_cleaned_up_starts_again(tmp_path, monkeypatch
         return take(*arguments)
 
     monkeypatch.setattr(Table, "take", late)
-    check_scores("cherry", hits := reader.search("cherry"))
+    check_scores("cherry", hits := reader.search("cherry", mode="maxsim"))
     assert [hit.id for hit in hits] == ["cherry", "banana"]
 
 
@@ -145,7 +145,7 @@ def test_a_handle_survives_the_table_being_made_again_with_the_same_versions(tmp
         other.add([f"{old} {key}" for key in keys], ids=list(keys))
         other.delete([keys[0]])
         for kb in (reader, other):
-            check_scores(old, hits := kb.search(old, 9))
+            check_scores(old, hits := kb.search(old, 9, mode="maxsim"))
             assert {hit.id for hit in hits} == set(keys[1:])
             assert {hit.id for hit in kb.search(old, 9, mode="text")} == set(keys[1:])
         if closed:
@@ -183,7 +183,7 @@ def test_an_add_lands_in_a_table_that_is_made_again_under_it(tmp_path, when):
 
     kb = Collection(tmp_path, model=Meddled(when, remake))
     kb.add(["apple"], ids=["a"])
-    check_scores("apple", hits := kb.search("apple"))
+    check_scores("apple", hits := kb.search("apple", mode="maxsim"))
     assert ([hit.id for hit in hits], kb.settings.storage) == (["a", "b"], "float16")
 
 

@@ -1,5 +1,6 @@
 """Copying and merging collections, with text encoded only where it must be."""
 
+import itertools
 import shutil
 
 import pytest
@@ -7,7 +8,9 @@ import pytest
 from benchmarks.durability import WordHasher, check_scores, vectors_of
 from colplug import Collection, Passage
 from colplug.errors import IncompatibleTableError, ModelError
+from colplug.snapshots.slots import Slots
 from colplug.writing import spool
+from colplug.writing.save_mark import SaveMark
 
 PASSAGES = [
     Passage(id="b", text="tiger zebra walnut violet", metadata={"pair": (1, 2)}, extras={"x": 1}),
@@ -23,7 +26,7 @@ def filled(uri=None, **options):
     return kb
 
 
-@pytest.mark.parametrize("storage", ["int4", "int2", "float16"])
+@pytest.mark.parametrize("storage", ["int4", "int2", "int1", "float16"])
 def test_a_copy_is_exact_and_encodes_nothing(tmp_path, monkeypatch, storage):
     monkeypatch.setattr(spool, "_PART_VECTORS", 2)
     kb = filled(storage=storage, pool_factor=2)
@@ -40,6 +43,7 @@ def test_a_copy_is_exact_and_encodes_nothing(tmp_path, monkeypatch, storage):
     [
         ({"storage": "float16"}, {"storage": "int4"}, False, 8),
         ({"storage": "int2"}, {"storage": "float16"}, True, 8),
+        ({"storage": "int1"}, {"storage": "int4"}, True, 8),
         ({}, {"pool_factor": 2}, False, None),
         ({"pool_factor": 2}, {"pool_factor": 1}, True, 8),
         ({"pool_factor": 2}, {"storage": "int2"}, False, None),
@@ -51,13 +55,13 @@ def test_text_is_encoded_again_only_to_regain_lost_detail(old, new, encoded, vec
     assert bool(kb.encoder.encoded) == encoded
     assert copy.info().vectors == (vectors or filled(pool_factor=2).info().vectors)
     if vectors:
-        check_scores("apple zebra", copy.search("apple zebra", 2))
+        check_scores("apple zebra", copy.search("apple zebra", 2, mode="maxsim"))
 
 
 def test_a_users_own_vectors_survive_any_storage():
     kb = filled()
     kb.add(["misleading"], ids=["own"], vectors=[vectors_of("secret")])
-    hit = kb.copy(None, storage="float16").search("secret")[0]
+    hit = kb.copy(None, storage="float16").search("secret", mode="maxsim")[0]
     assert (hit.id, round(hit.score, 1)) == ("own", 1)
 
 
@@ -65,7 +69,7 @@ def test_a_users_own_vectors_survive_a_target_that_has_encoded_text(tmp_path):
     kb = Collection(model=WordHasher())
     kb.add(["misleading"], ids=["own"], vectors=[vectors_of("secret")])
     filled(tmp_path)
-    assert kb.copy(tmp_path, overwrite=True).search("secret")[0].score > 0.95
+    assert kb.copy(tmp_path, overwrite=True).search("secret", mode="maxsim")[0].score > 0.95
 
 
 @pytest.mark.parametrize("name", ["word-hasher", "another"])
@@ -130,7 +134,7 @@ def test_merging_keeps_vectors_of_the_same_model(revision, encoded):
     assert kb.add_from(filled()) == ["b", "empty", "a"]
     assert kb.find()[1:] == PASSAGES
     assert len(kb.encoder.encoded) == 2 + encoded
-    check_scores("apple", kb.search("apple", 3))
+    check_scores("apple", kb.search("apple", 3, mode="maxsim"))
 
 
 def test_merging_makes_a_dropped_table_again():
@@ -141,3 +145,88 @@ def test_merging_makes_a_dropped_table_again():
 
 def test_a_copy_keeps_the_memory_budget():
     assert filled(cache_bytes=1234).copy(None).internals.cache_bytes == 1234
+
+
+def during_the_read(monkeypatch, action):
+    """Have `action` happen once, when a copy has read one passage of its source."""
+    monkeypatch.setattr(spool, "_PART_VECTORS", 1)
+    read, calls = Slots.read, itertools.count()
+
+    def meddled(self, slots, columns):
+        if "vectors" in columns and next(calls) == 1:
+            action()
+        return read(self, slots, columns)
+
+    monkeypatch.setattr(Slots, "read", meddled)
+
+
+@pytest.mark.parametrize("overwrite", [False, True, "saved"])
+def test_a_copy_keeps_what_another_writer_adds_meanwhile(tmp_path, monkeypatch, overwrite):
+    other, kb = Collection(tmp_path, model=WordHasher()), filled()
+    if overwrite:
+        earlier = Collection(model=WordHasher())
+        earlier.add(["stale"], ids=["stale"])
+        earlier.copy(tmp_path, overwrite=overwrite)
+    during_the_read(monkeypatch, lambda: other.add(["theirs", "theirs too"], ids=["new", "a"]))
+    kb.copy(tmp_path, overwrite=overwrite)
+    texts = {passage.id: passage.text for passage in other.find()}
+    assert texts == {"new": "theirs", "a": "theirs too", "b": PASSAGES[0].text, "empty": ""}
+    if overwrite == "saved":
+        with pytest.raises(FileExistsError, match="no save put there"):
+            kb.copy(tmp_path, overwrite="saved")
+        other.delete(["new"])
+        kb.delete(["b"])
+        assert kb.copy(tmp_path, overwrite="saved").find() == PASSAGES[1:]
+
+
+def test_a_save_that_was_cut_short_gives_up_only_its_own_rows(tmp_path, monkeypatch):
+    def die(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(SaveMark, "after_save", die)
+        filled().copy(tmp_path, overwrite="saved")
+    target, later = Collection(tmp_path, model=WordHasher()), Collection(model=WordHasher())
+    target.add(["theirs"], ids=["theirs"])
+    later.add(["later"], ids=["later"])
+    with pytest.raises(FileExistsError, match="no save put there"):
+        later.copy(tmp_path, overwrite="saved")
+    target.delete(["theirs"])
+    assert later.copy(tmp_path, overwrite="saved").find() == later.find()
+
+
+@pytest.mark.parametrize("cleaned", [False, True])
+@pytest.mark.parametrize("how", ["copy", "add_from"])
+def test_a_copy_is_one_version_of_its_source(tmp_path, monkeypatch, how, cleaned):
+    def version(number):
+        return {"policy": [Passage(id=f"v{number}-{i}", text=f"part {i}") for i in range(3)]}
+
+    def change():
+        other.replace(version(1))
+        if cleaned:
+            other.optimize()
+
+    kb, other = (Collection(tmp_path, model=WordHasher()) for _ in range(2))
+    kb.replace(version(0))
+    kb.add(["last"], ids=["last"])
+    before = kb.find()
+    during_the_read(monkeypatch, change)
+    if how == "copy":
+        result = kb.copy(None)
+    else:
+        (result := Collection(model=WordHasher())).add_from(kb)
+    assert kb.find() != before
+    assert result.find() == (kb.find() if cleaned else before)
+    check_scores("part 1", result.search("part 1", mode="maxsim"))
+
+
+def test_a_large_version_passes_through_the_disk(monkeypatch):
+    monkeypatch.setattr(spool, "_MEMORY_BYTES", 100)
+    monkeypatch.setattr(spool, "_PART_VECTORS", 2)
+    assert filled().copy(None).find() == PASSAGES
+
+
+def test_a_copy_to_a_link_to_itself_changes_nothing(tmp_path):
+    kb = filled(tmp_path / "kb")
+    (tmp_path / "link").symlink_to("kb")
+    assert kb.copy(tmp_path / "link") is kb

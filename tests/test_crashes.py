@@ -1,5 +1,6 @@
 """Kills, power cuts, Ctrl-C, full disks and damaged derived files."""
 
+import fcntl
 import itertools
 import os
 import random
@@ -101,6 +102,18 @@ def test_every_file_is_synced_before_a_write_returns(tmp_path, monkeypatch):
         assert [path for path in owed if identity(path.stat()) not in synced] == []
 
 
+def test_on_macos_each_commit_empties_the_drives_cache(kb, monkeypatch):
+    calls, fsync, control = [], os.fsync, fcntl.fcntl
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(os, "fsync", lambda fd: (calls.append("fsync"), fsync(fd)))
+    monkeypatch.setattr(
+        fcntl, "fcntl", lambda *given: calls.append("full") if given[1] == 51 else control(*given)
+    )
+    kb.add(["date"])
+    assert calls == ["fsync"] * (len(calls) - 1) + ["full"]
+    assert len(calls) > 2
+
+
 def test_clean_up_removes_nothing_before_its_replacement_is_synced(kb, tmp_path, monkeypatch):
     folder, optimize = tmp_path / "kb", LanceTable.optimize
 
@@ -156,7 +169,7 @@ def test_any_torn_file_of_an_unsynced_compaction_loses_nothing(kb, tmp_path, how
     before = contents(folder)
     lancedb.connect(folder).open_table("passages").optimize()
     files = [path for path in contents(folder).keys() - before.keys() if path.suffix == ".lance"]
-    assert len(files) > 5
+    assert len(files) > 2
     for number, path in enumerate(files):
         cut = shutil.copytree(folder, tmp_path / str(number))
         tear(cut / path, how)
@@ -300,7 +313,7 @@ def test_ctrl_c_at_any_append_to_a_cache_mixes_up_no_rows(monkeypatch):
             break
         except KeyboardInterrupt:
             kb.add([text], ids=[f"id{stop}"], metadatas=[{"n": stop}])
-        check_scores(text, hits := kb.search(text))
+        check_scores(text, hits := kb.search(text, mode="maxsim"))
         assert hits[0].id == kb.find({"n": stop})[0].id == f"id{stop}"
     assert stop > 8
 

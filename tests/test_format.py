@@ -1,5 +1,6 @@
-"""Tables of format 1 always open, and the docs say truly how they are stored."""
+"""Tables of every format always open, and the docs say truly how they are stored."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -7,13 +8,17 @@ from pathlib import Path
 import lancedb
 import numpy as np
 import pytest
+from lancedb.index import FTS
 
-from colplug import Collection, limits, maxsim
+from benchmarks.durability import WordHasher
+from colplug import Collection, Passage, limits, maxsim
+from colplug.errors import IncompatibleTableError
 from tests.fixtures.folders import contents
 from tests.fixtures.format_1 import FOLDER, PASSAGES, VECTORS
 
 DOCS = Path(__file__).parents[1] / "docs"
 ERRORS = {"int4": 0.12, "int2": 0.4, "float16": 0.001}  # Of a vector of length 1.
+INT1_ERROR = 0.8
 
 
 @pytest.fixture
@@ -85,18 +90,91 @@ def test_row_ids_outlast_compaction(tmp_path):
     assert row_ids() == before
 
 
-def test_optimize_erases_a_deleted_passage_from_the_disk(tmp_path):
-    def on_disk():
-        return any(b"xyzzy" in data for data in contents(tmp_path).values())
+def secret_passage(number):
+    return Passage(
+        id=f"qzid{number}",
+        text=f"the qzword{number} of a kind",
+        metadata={f"qzkey{number}": f"qzvalue{number}"},
+        source=f"qzsource{number}",
+    )
 
-    kb = Collection(tmp_path)
-    texts = ["xyzzy", *"abcdefghijklmnopqrst"]
-    kb.add(texts, ids=texts, vectors=[VECTORS[0]] * len(texts))
+
+def secrets_in(folder):
+    """What `secret_passage` leaves in any file. The files of saved arrays are opened too."""
+    found = set()
+    for path, data in contents(folder).items():
+        found |= set(re.findall(rb"qz[a-z]+\d", data))
+        if path.suffix == ".npz":
+            with np.load(folder / path) as arrays:
+                found |= {
+                    s for a in arrays.values() for s in re.findall(rb"qz[a-z]+\d", a.tobytes())
+                }
+    return found
+
+
+@pytest.mark.parametrize("history", ["indexed", "unindexed", "replaced", "cleared", "old"])
+def test_optimize_erases_a_deleted_passage_from_every_file(tmp_path, history):
+    kb = Collection(tmp_path, model=WordHasher())
+    kb.add([f"filler {i}" for i in range(40)], ids=[f"f{i}" for i in range(40)])
+    kb.add_passages([secret_passage(1), secret_passage(2)])
+    if history == "old":
+        table = lancedb.connect(tmp_path).open_table("passages")
+        table.create_index("text", config=FTS(base_tokenizer="icu"))
+    elif history != "unindexed":
+        kb.optimize()
+    assert kb.search("qzword1", mode="text")[0].id == "qzid1"
+    if history == "cleared":
+        kb.clear()
+        kb.add_passages([secret_passage(2)])
+    elif history == "replaced":
+        kb.update_metadata({"qzid1": {"n": 1}})
+        kb.replace({"qzsource1": [Passage(text="harmless")]})
+    else:
+        kb.delete(["qzid1"])
+    assert {b"qzid1", b"qzword1", b"qzvalue1"} <= secrets_in(tmp_path)
     kb.optimize()
-    kb.delete(["xyzzy"])
-    assert on_disk()
-    kb.optimize()
-    assert not on_disk()
+    left = secrets_in(tmp_path)
+    assert {secret[-1:] for secret in left} == {b"2"}, left
+
+
+@pytest.mark.parametrize("write", ["delete", "optimize"])
+def test_an_old_table_loses_its_full_text_index_at_its_next_write(old, write):
+    def indexed():
+        indexes = lancedb.connect(old).open_table("int4").list_indices()
+        return sorted(column for index in indexes for column in index.columns)
+
+    kb = Collection(old, "int4")
+    assert kb.search("zebra", mode="text")[0].id == "zebra"
+    assert indexed() == ["id", "text"]
+    kb.optimize() if write == "optimize" else kb.delete(["apple"])
+    assert indexed() == ["id"]
+    assert kb.search("zebra", mode="text")[0].id == "zebra"
+
+
+@pytest.mark.parametrize("need", [{"format": 99}, {"storage": "int3"}, {"pool_factor": "auto"}])
+def test_a_table_that_needs_a_newer_version_says_so(old, need):
+    table = lancedb.connect(old).open_table("int4")
+    record = json.loads(table.schema.field("text").metadata[b"colplug"]) | need
+    table.update_field_metadata({"path": "text", "metadata": {"colplug": json.dumps(record)}})
+    with pytest.raises(IncompatibleTableError, match=f"{next(iter(need))}.* Upgrade colplug"):
+        Collection(old, "int4")
+
+
+def test_a_table_of_format_2_can_be_read_and_written(tmp_path):
+    folder = shutil.copytree(FOLDER.with_name("format-2"), tmp_path / "old")
+    kb, vectors = Collection(folder, "int1", create=False), decoded(folder, "int1")
+    assert (kb.settings.format, kb.settings.storage, kb.settings.dimension) == (2, "int1", 50)
+    assert kb.find() == PASSAGES
+    for passage, given in zip(PASSAGES, VECTORS, strict=True):
+        assert vectors[passage.id].shape == given.shape
+        assert (np.linalg.norm(vectors[passage.id] - given, axis=1) < INT1_ERROR).all()
+    hits = kb.search(VECTORS[2])
+    assert [hit.id for hit in hits] == ["zebra", "apple", "empty"]
+    for hit in hits[:2]:
+        expected = min(maxsim(VECTORS[2], vectors[hit.id]) / 4, 1)
+        assert hit.score == pytest.approx(expected, abs=0.02)
+    kb.add(["twin"], ids=["twin"], vectors=[VECTORS[2]])
+    assert np.allclose(decoded(folder, "int1")["twin"], vectors["zebra"], atol=1e-3)
 
 
 def test_the_docs_state_every_limit():

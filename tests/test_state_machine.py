@@ -103,7 +103,9 @@ class Machine(RuleBasedStateMachine):
         """The second handle is left to fall behind."""
         kb = self.handles[0]
         assert {passage.id: passage for passage in kb.find()} == self.model
-        check_scores("apple cherry", [hit for hit in kb.search("apple cherry", 9) if hit.text])
+        check_scores(
+            "apple cherry", [hit for hit in kb.search("apple cherry", 9, mode="maxsim") if hit.text]
+        )
         wanted = sorted(key for key, passage in self.model.items() if "apple" in passage.text)
         assert sorted(hit.id for hit in kb.search("apple", 9, mode="text")) == wanted
 

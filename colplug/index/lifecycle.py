@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from colplug.index.budget import EXHAUSTIVE_VECTORS
 from colplug.index.centroid_index import CentroidIndex
 from colplug.index.centroids import Centroids
 from colplug.snapshots.derived_files import DerivedFiles
@@ -20,7 +21,6 @@ from colplug.utils.locks import Lock, RLock
 
 logger = logging.getLogger(__name__)
 
-EXHAUSTIVE_VECTORS = 30_000  # Up to here, scoring everything is as quick as using an index.
 _LAYOUT = 1
 # The new vectors that call for training again, as a share of those that were trained on.
 _OPTIMIZE_GROWTH = 0.1

@@ -132,8 +132,6 @@ class Cache:
                         self._recent[read, slot] = found[slot]
         return [found[slot].value for slot in wanted]
 
-    resident = loaded
-
 
 def _read_vectors(slots: Slots, which: Ints) -> Packed:
     return packed_of(slots.read(which, slots.table.vector_columns), slots.table.codec)

@@ -62,20 +62,6 @@ class Slots:
     def last_stamp(self) -> int:
         return int(self.stamps[-1]) if self.size else 0
 
-    @functools.cached_property
-    def _by_row_id(self) -> tuple[Ints, Ints]:
-        slots = np.flatnonzero(self.live)
-        slots = slots[np.argsort(self.row_ids[slots], kind="stable")]
-        return self.row_ids[slots], slots
-
-    def slots_of(self, row_ids: Ints) -> Ints:
-        """The slots of live rows, given LanceDB's ids for them."""
-        known, slots = self._by_row_id
-        places = np.searchsorted(known, row_ids)
-        if (places == len(known)).any() or (known[places] != row_ids).any():
-            raise StaleError(f"The text index of {self.table.backend} named a row that is gone.")
-        return slots[places]
-
     def read(self, slots: Ints, columns: list[str]) -> pa.Table:
         """Some live rows, in the order of `slots`, which must ascend.
 

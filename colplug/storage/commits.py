@@ -21,6 +21,7 @@ RETENTION = 10.0  # Seconds for which an old version is kept. A reader that lose
 _FRAGMENT_ROWS = 256  # Routine compaction leaves larger files alone, so that it stays quick.
 _FRAGMENTS = 30  # If it leaves more files than this, the smaller half is merged too.
 _TIER = 8  # Into files this many times as large, so that a row is seldom written again.
+_FEWEST_FRAGMENTS = 10  # No file is merged into more than this fraction of a large table.
 _DELETED_SHARE = 0.25  # Routine compaction rewrites a file once this much of it is deleted.
 _COMPACTION_MEMORY = {"batch_size": 256, "io_buffer_size": 128 << 20}
 _FOREVER = 1e9  # Seconds.
@@ -55,15 +56,23 @@ class Commits:
         self._record(record_of(settings))
 
     def prepare(self, codec: Codec) -> None:
-        """Add the indexes and the vector columns. If this is cut short, it can be run again."""
-        from lancedb.index import FTS, BTree
+        """Add the index of ids and the vector columns. If this is cut short, it can be repeated."""
+        self._index_ids()
+        self._commit("write to", lambda: self._lance.add_columns(vector_fields(codec)))
 
-        def add() -> None:
-            self._lance.create_index("id", config=BTree())
-            self._lance.create_index("text", config=FTS(base_tokenizer="icu", max_token_length=200))
-            self._lance.add_columns(vector_fields(codec))
+    def drop_text_index(self) -> None:
+        """Remove LanceDB's full-text index, which older tables have. It keeps deleted words."""
+        with self._backend.translate_errors("list the indexes of"):
+            indexes = self._lance.list_indices()
+        for index in indexes:
+            if list(index.columns) == ["text"]:
+                self._commit("write to", functools.partial(self._lance.drop_index, index.name))
 
-        self._commit("write to", add)
+    def _index_ids(self) -> None:
+        """Build LanceDB's index of ids afresh. Upserts need it to be quick."""
+        from lancedb.index import BTree
+
+        self._commit("index", lambda: self._lance.create_index("id", config=BTree(), replace=True))
 
     def upsert(
         self, rows: Sequence[Row], packed: Packed, after: int, remove: Ints, *, new: bool
@@ -93,28 +102,18 @@ class Commits:
         self._commit("delete from", lambda: self._lance.delete(where))
 
     def tidy(self, retention: float, *, thorough: bool = False) -> None:
-        """Merge small files, bring LanceDB's indexes up to date, and remove old versions."""
+        """Merge small files, update the index of ids, and remove versions older than `retention`.
+
+        With `thorough`, no file that is left holds anything of a deleted row.
+        """
         with self._backend.translate_errors("optimize"):
-            large = max(_FRAGMENT_ROWS, 3 * self._lance.count_rows() // _FRAGMENTS)
             record = self._lance.schema.field("text").metadata[RECORD.encode()].decode()
-
-        def compact(rows: int) -> None:
-            compaction = {
-                "target_rows_per_fragment": rows,
-                "materialize_deletions_threshold": 0.0 if thorough else _DELETED_SHARE,
-                **_COMPACTION_MEMORY,
-            }
-            self._optimize(compaction, _FOREVER)
-
+            has_index = "vectors" in self._lance.schema.names
         try:
-            rows = large if thorough else _FRAGMENT_ROWS
-            compact(rows)
-            # LanceDB merges no indexed file with an unindexed one, so a second round merges more.
-            while (stats := self._fragment_stats())["num_fragments"] > _FRAGMENTS or thorough:
-                rows = min(large, max(2 * rows, _TIER * stats["lengths"]["p50"]))
-                compact(rows)
-                if rows == large:
-                    break
+            self.drop_text_index()
+            self._merge_files(thorough=thorough)
+            if thorough and has_index:
+                self._index_ids()
         except StorageError:  # On a full disk, removing old versions makes room for the next try.
             self._commit("optimize", lambda: None)  # Syncs any step that did get through.
             self._optimize(_NO_COMPACTION, retention)
@@ -123,6 +122,24 @@ class Commits:
         self._optimize(_NO_COMPACTION, retention)
         if not retention:  # An empty commit, so that the table never hangs on a single manifest.
             self._record(record)
+
+    def _merge_files(self, *, thorough: bool) -> None:
+        """Compact in rounds, each into larger files, until few enough files are left."""
+        with self._backend.translate_errors("optimize"):
+            largest = max(_FRAGMENT_ROWS, self._lance.count_rows() // _FEWEST_FRAGMENTS)
+        threshold = 0.0 if thorough else _DELETED_SHARE
+        options = {"materialize_deletions_threshold": threshold, **_COMPACTION_MEMORY}
+        rows = largest if thorough else _FRAGMENT_ROWS
+        self._optimize(options | {"target_rows_per_fragment": rows}, _FOREVER)
+        # LanceDB merges no indexed file with an unindexed one, so a second round merges more.
+        while True:
+            stats = self._fragment_stats()
+            if stats["num_fragments"] <= _FRAGMENTS and not thorough:
+                return
+            rows = min(largest, max(2 * rows, _TIER * stats["lengths"]["p50"]))
+            self._optimize(options | {"target_rows_per_fragment": rows}, _FOREVER)
+            if rows == largest:
+                return
 
     def _optimize(self, compaction: dict[str, Any], retention: float) -> None:
         optimize = functools.partial(

@@ -14,7 +14,7 @@ from colplug.quantization.codec import Codec, Packed
 from colplug.settings import FORMAT, Settings
 from colplug.storage.backends.base import Backend
 from colplug.storage.rows import Row
-from colplug.utils.arrays import Floats, Ints, offsets_of
+from colplug.utils.arrays import Ints, offsets_of
 
 RECORD = "colplug"  # The key of the field metadata that holds the settings and the rotation.
 
@@ -41,12 +41,13 @@ def vector_fields(codec: Codec) -> list[pa.Field]:
         return [pa.field("vectors", pa.list_(vector), metadata=record)]
     return [
         pa.field("vectors", pa.list_(pa.list_(pa.uint8(), codec.row_bytes)), metadata=record),
-        pa.field("mean", pa.list_(pa.float16(), codec.rotated)),
+        pa.field("mean", pa.list_(pa.from_numpy_dtype(codec.mean_type), codec.mean_size)),
     ]
 
 
-def to_arrow(rows: Sequence[Row], packed: Packed, stamps: Ints, schema: pa.Schema) -> pa.Table:
+def to_arrow(rows: Sequence[Row], packed: Packed, stamps: Ints, table: "Table") -> pa.Table:
     """Rows in the table's schema. `packed` must be compact."""
+    schema, codec = table.schema, table.codec
     vector = schema.field("vectors").type.value_type
     values = packed.codes.view(vector.value_type.to_pandas_dtype()).ravel()
     columns: dict[str, Any] = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
@@ -54,8 +55,9 @@ def to_arrow(rows: Sequence[Row], packed: Packed, stamps: Ints, schema: pa.Schem
     columns["vectors"] = pa.ListArray.from_arrays(
         offsets_of(packed.lengths), pa.FixedSizeListArray.from_arrays(values, type=vector)
     )
-    if size := packed.means.shape[1]:
-        columns["mean"] = pa.FixedSizeListArray.from_arrays(packed.means.ravel(), size)
+    if codec.rotated:
+        means = codec.store_means(packed.means)
+        columns["mean"] = pa.FixedSizeListArray.from_arrays(means.ravel(), codec.mean_size)
     return pa.table(columns, schema=schema)
 
 
@@ -70,7 +72,8 @@ def packed_of(data: pa.Table, codec: Codec) -> Packed:
     codes = vectors.flatten().flatten().to_numpy().view(np.uint8).reshape(-1, codec.row_bytes)
     means = np.zeros((len(data), codec.rotated), np.float16)
     if codec.rotated:
-        means[:] = _whole(data["mean"]).flatten().to_numpy().reshape(means.shape)
+        stored = _whole(data["mean"]).flatten().to_numpy()
+        means = codec.load_means(stored.reshape(-1, codec.mean_size))
     return Packed(codes.copy(), offsets[:-1] - offsets[0], np.diff(offsets), means)
 
 
@@ -84,9 +87,8 @@ def read_through(lance: Any, since: int) -> None:
     if since:
         for _ in lance.search().where(f"_row_last_updated_at_version > {since}").to_batches():
             pass
-    if "vectors" in lance.schema.names:  # The indexes are made before this column.
+    if "vectors" in lance.schema.names:  # The index of ids is made before this column.
         lance.count_rows("id > ''")
-        lance.search("any", query_type="fts").select(["_score"]).limit(1).to_arrow()
 
 
 def is_damage(error: Exception) -> bool:
@@ -162,17 +164,6 @@ class Table:
         """The rows with these LanceDB ids, in no particular order."""
         with self.backend.translate_errors("read"):
             return self.lance.take_row_ids(row_ids.tolist()).select(columns).to_arrow()
-
-    def match(self, text: str, limit: int, row_ids: Ints | None) -> tuple[Ints, Floats]:
-        """The row ids and BM25 scores of the best matches, among `row_ids` if they are given."""
-        from lancedb.query import MatchQuery
-
-        with self.backend.translate_errors("search the text of"):
-            query = self.lance.search(MatchQuery(text, "text"), query_type="fts")
-            if row_ids is not None:
-                query = query.where(one_of("_rowid", row_ids))
-            found = query.select(["_score"]).with_row_id(True).limit(limit).to_arrow()
-        return found["_rowid"].to_numpy().astype(np.int64), found["_score"].to_numpy()
 
 
 def _read_settings(record: dict[str, Any], dimension: int | None, backend: Backend) -> Settings:

@@ -17,7 +17,7 @@ _CHECK = 8  # Commits between counts of the files.
 _COMMIT_ROWS = 8  # What a commit itself leaves to tidy, counted in rows.
 _UNINDEXED_ROWS = 256
 _UNINDEXED_SHARE = 0.05  # Or this much of a large table, where updating the index takes longer.
-_INDEXING_SHARE = 0.1  # Of a run of writes, the time that updating LanceDB's indexes may take.
+_INDEXING_SHARE = 0.1  # Of a run of writes, the time that updating LanceDB's index may take.
 
 
 class Maintenance:
@@ -29,6 +29,7 @@ class Maintenance:
         self._untidy = 0  # Roughly, the rows written or deleted since everything was tidy.
         self._unindexed = 0  # The rows that LanceDB's index of ids lacks.
         self._rested_at = 0.0  # The time from which indexing is within its share again.
+        self._may_have_text_index = True  # As older tables have. Our first commit removes it.
         self.pending: Later | None = None
         """The tidying up that follows a pause in writing."""
 
@@ -40,6 +41,10 @@ class Maintenance:
         self._cancel()
         self._untidy += rows + _COMMIT_ROWS
         self._unindexed += rows
+        if self._may_have_text_index:
+            self._may_have_text_index = False
+            with contextlib.suppress(ColplugError):
+                commits.drop_text_index()
         if commits.version // _CHECK > before // _CHECK:
             overdue = commits.version // _VERSIONS > before // _VERSIONS
             with contextlib.suppress(ColplugError):
