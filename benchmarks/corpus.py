@@ -5,22 +5,24 @@ import functools
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import platformdirs
 
 from colplug.encoding.encoder import Encoder
+from colplug.encoding.protocol import Precision
 from colplug.evaluation.beir import TestCollection, read_beir
 from colplug.utils.arrays import Array, Ints, TokenVectors, offsets_of
 
 CACHE = Path(platformdirs.user_cache_dir("colplug-benchmarks"))
 QUERIES = 1_000
-Precision = Literal["auto", "float32"]
+_PART_TEXTS = 250  # In each file of the cache.
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """A test collection, with the vectors of its passages and of its queries in their order."""
+
     data: TestCollection
     passages: list[TokenVectors]
     queries: list[TokenVectors]
@@ -48,8 +50,9 @@ class Corpus:
 
 def exhaustive(queries: list[TokenVectors], passages: list[TokenVectors], k: int = 100) -> Ints:
     """Each query's best k passages, in float32 NumPy."""
-    flat, firsts = np.concatenate(queries), offsets_of([len(q) for q in queries])[:-1]
-    scores = [np.add.reduceat((passage @ flat.T).max(0), firsts) for passage in passages]
+    query_vectors = np.concatenate(queries)
+    starts = offsets_of([len(query) for query in queries])[:-1]
+    scores = [np.add.reduceat((passage @ query_vectors.T).max(0), starts) for passage in passages]
     return np.argsort(-np.array(scores).T, axis=1, kind="stable")[:, :k]
 
 
@@ -72,12 +75,13 @@ def encoded(texts: list[str], kind: str, precision: Precision) -> list[TokenVect
     encoder = Encoder(precision=precision)
     encode = encoder.encode_queries if kind == "queries" else encoder.encode_documents
     vectors: list[TokenVectors] = []
-    for start in range(0, len(texts), 250):
-        part = texts[start : start + 250]
+    for start in range(0, len(texts), _PART_TEXTS):
+        part = texts[start : start + _PART_TEXTS]
         digest = hashlib.sha256(repr((kind, encoder.settings, part)).encode()).hexdigest()
         path = CACHE / f"{digest[:24]}.npz"
         if not path.exists():
-            new, partial = encode(part), path.with_suffix(".partial.npz")
+            new = encode(part)
+            partial = path.with_suffix(".partial.npz")
             np.savez(partial, flat=np.concatenate(new), ends=np.cumsum([len(v) for v in new]))
             partial.replace(path)
         with np.load(path) as saved:

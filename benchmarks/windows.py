@@ -14,30 +14,38 @@ import numpy as np
 from lancedb.index import FTS
 from lancedb.query import MatchQuery
 
+from benchmarks.corpus import exhaustive
 from colplug.encoding.encoder import Encoder
 from colplug.evaluation.beir import TestCollection, read_beir
 
 SHORT_CHARACTERS = 800
+DISTRACTORS = 3  # For each query.
+JOINED_PASSAGES = 480
 
 
 def pooled(data: TestCollection) -> TestCollection:
+    """Only the judged passages, and those that BM25 ranks best for some query."""
     rows = [{"id": key, "text": text} for key, text in data.passages.items()]
     table = lancedb.connect("memory://").create_table("pool", rows)
     table.create_index("text", config=FTS())
     keep = {passage for query in data.queries for passage in data.judgements[query]}
     for text in data.queries.values():
-        hits = table.search(MatchQuery(text, "text"), query_type="fts").limit(3).to_list()
+        hits = table.search(MatchQuery(text, "text"), query_type="fts").limit(DISTRACTORS).to_list()
         keep |= {hit["id"] for hit in hits}
     passages = {key: text for key, text in data.passages.items() if key in keep}
     return TestCollection(data.name, passages, data.queries, data.judgements)
 
 
 def joined(data: TestCollection) -> TestCollection:
-    rng, waiting = random.Random(0), list(data.passages)[:480]
-    rows, row_of = {}, {}
+    """The first passages joined into rows of one to four, with the queries that they answer."""
+    rng = random.Random(0)
+    waiting = list(data.passages)[:JOINED_PASSAGES]
+    rows = {}
+    row_of = {}
     while waiting:
         size = rng.choice([1, 1, 2, 3, 4])
-        group, waiting = waiting[:size], waiting[size:]
+        group = waiting[:size]
+        waiting = waiting[size:]
         rows[group[0]] = " ".join(data.passages[key] for key in group)
         row_of |= dict.fromkeys(group, group[0])
     judgements = {
@@ -67,13 +75,8 @@ def main() -> None:
     for setting in options.settings:
         window, overlap = map(int, setting.split("/"))
         rows = Encoder(window=window, overlap=overlap).encode_documents(data.passages.values())
-        flat, starts = np.concatenate(rows), np.cumsum([0, *map(len, rows)])[:-1]
-        rankings = {
-            key: ids[
-                np.argsort(-np.maximum.reduceat(query @ flat.T, starts, 1).sum(0))[:10]
-            ].tolist()
-            for key, query in queries.items()
-        }
+        best = exhaustive(list(queries.values()), rows, k=10)
+        rankings = dict(zip(queries, ids[best].tolist(), strict=True))
         overall = data.measure(rankings)["nDCG@10"]
         of_short = data.measure({key: rankings[key] for key in short})["nDCG@10"]
         print(f"{setting}: nDCG@10 {overall:.4f}, short rows {of_short:.4f}", flush=True)

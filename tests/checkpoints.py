@@ -6,13 +6,15 @@ import string
 import torch
 from safetensors.torch import save_file
 from sentence_transformers import MultiVectorEncoder
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import (
     BertConfig,
     BertModel,
     ModernBertConfig,
     ModernBertModel,
     PreTrainedTokenizerFast,
+    XLMRobertaConfig,
+    XLMRobertaModel,
 )
 
 HIDDEN = 64
@@ -54,16 +56,43 @@ def tokenizer():
     inner = Tokenizer(models.WordPiece({t: i for i, t in enumerate(vocabulary)}, unk_token="[UNK]"))
     inner.normalizer = normalizers.BertNormalizer()
     inner.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    return _with_special_tokens(inner)
+
+
+def byte_tokenizer():
+    """Byte-level BPE, as ModernBERT's is: even white space has tokens, and nothing is unknown."""
+    vocabulary = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    inner = Tokenizer(models.BPE({token: i for i, token in enumerate(vocabulary)}, merges=[]))
+    inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = decoders.ByteLevel()
+    return _with_special_tokens(inner)
+
+
+def unigram_tokenizer():
+    """SentencePiece, as XLM-R's is: its control tokens are ordinary pieces too."""
+    control = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "unk_token": "<unk>"}
+    characters = string.ascii_lowercase + string.digits + string.punctuation
+    pieces = ["▁", *characters, *(f"▁{word}" for word in WORDS)]
+    scored = [(token, 0.0) for token in control.values()] + [(piece, -5.0) for piece in pieces]
+    inner = Tokenizer(models.Unigram(scored, unk_id=3))
+    inner.normalizer = normalizers.Lowercase()
+    inner.pre_tokenizer = pre_tokenizers.Metaspace()
+    inner.decoder = decoders.Metaspace()
+    inner.post_processor = processors.BertProcessing(("</s>", 2), ("<s>", 0))
+    return PreTrainedTokenizerFast(tokenizer_object=inner, **control)
+
+
+def _with_special_tokens(inner):
     inner.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
     names = ["pad_token", "unk_token", "cls_token", "sep_token", "mask_token"]
     return PreTrainedTokenizerFast(tokenizer_object=inner, **dict(zip(names, SPECIAL, strict=True)))
 
 
-def backbone(vocabulary, *, modern=False, seed=0):
+def backbone(vocabulary, *, modern=False, roberta=False, hidden=HIDDEN, seed=0):
     torch.manual_seed(seed)
     shape = {
         "vocab_size": vocabulary,
-        "hidden_size": HIDDEN,
+        "hidden_size": hidden,
         "intermediate_size": 96,
         "num_attention_heads": 2,
         "max_position_embeddings": 512,
@@ -74,12 +103,14 @@ def backbone(vocabulary, *, modern=False, seed=0):
             num_hidden_layers=4, local_attention=16, eos_token_id=3, **shape, **ids
         )
         model = ModernBertModel(config)
+    elif roberta:
+        model = XLMRobertaModel(XLMRobertaConfig(num_hidden_layers=2, **shape))
     else:
         model = BertModel(BertConfig(num_hidden_layers=2, **shape))
     with torch.no_grad():
         for module in model.modules():  # Large enough for every layer to change the result.
             if isinstance(module, torch.nn.Linear):
-                module.weight.normal_(0, 0.08)
+                module.weight.normal_(0, 0.08 * (HIDDEN / hidden) ** 0.5)
         model.get_input_embeddings().weight.normal_(0, 0.2)
     return model
 
@@ -97,8 +128,8 @@ def stanford(folder, dimension=128, seed=0):
     return folder
 
 
-def pylate(folder, dimension=96, *, modern=False, expansion=True):
-    words = tokenizer()
+def pylate(folder, dimension=96, *, modern=False, expansion=True, words=None):
+    words = words or tokenizer()
     words.add_tokens(["[Q] ", "[D] "])
     backbone(len(words), modern=modern).save_pretrained(folder)
     words.save_pretrained(folder)
@@ -128,9 +159,39 @@ def pylate(folder, dimension=96, *, modern=False, expansion=True):
             "skiplist_words": list(string.punctuation),
         },
     }
+    return write_json(folder, files)
+
+
+def embedding(folder, *, hidden=HIDDEN, roberta=False, prompts=None, longest=128, words=None):
+    """A sentence-transformers model that pools its tokens into one vector."""
+    words = words or (unigram_tokenizer() if roberta else tokenizer())
+    backbone(len(words), roberta=roberta, hidden=hidden).save_pretrained(folder)
+    words.save_pretrained(folder)
+    (folder / "1_Pooling").mkdir()
+    library = "sentence_transformers.models"
+    files = {
+        "modules.json": [
+            {"idx": 0, "name": "0", "path": "", "type": f"{library}.Transformer"},
+            {"idx": 1, "name": "1", "path": "1_Pooling", "type": f"{library}.Pooling"},
+        ],
+        "1_Pooling/config.json": {
+            "word_embedding_dimension": hidden,
+            "pooling_mode_mean_tokens": True,
+        },
+        "sentence_bert_config.json": {"max_seq_length": longest},
+        "config_sentence_transformers.json": {"prompts": prompts or {}},
+    }
+    return write_json(folder, files)
+
+
+def write_json(folder, files):
     for name, contents in files.items():
         (folder / name).write_text(json.dumps(contents))
     return folder
+
+
+def update_json(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
 def native(folder, dimension=64):
@@ -139,7 +200,7 @@ def native(folder, dimension=64):
 
 
 def plain_encoder(folder):
-    """Not a late-interaction checkpoint."""
+    """A language model that was never trained for retrieval."""
     words = tokenizer()
     backbone(len(words)).save_pretrained(folder)
     words.save_pretrained(folder)

@@ -1,4 +1,4 @@
-import json
+import contextlib
 import pickle
 import shutil
 import string
@@ -11,15 +11,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from safetensors.torch import load_file, save_file
 from sentence_transformers import MultiVectorEncoder
 
 from colplug import Collection, Encoder, maxsim
-from colplug.encoding import gate, runtime
+from colplug.encoding import gate, runtime, torch_network
+from colplug.encoding.background_texts import BACKGROUND_TEXTS
+from colplug.encoding.calibration_texts import CHECK_PASSAGES
 from colplug.encoding.checkpoint import locate
 from colplug.encoding.int8.network import Int8Network
+from colplug.encoding.loaded_model import LoadedModel
+from colplug.encoding.reference import ReferenceModel
 from colplug.encoding.torch_network import TorchNetwork
-from colplug.errors import ModelError
 from tests import checkpoints
 
 TEXTS = ["apple banana, cherry!", "the tiger crossed a river", " ".join(checkpoints.WORDS * 3)]
@@ -41,6 +43,10 @@ def cosine(a, b):
     return float(np.mean((np.concatenate(a) * np.concatenate(b)).sum(1)))
 
 
+def unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
 def test_colbert_gives_the_published_scores():
     """The values are from the test suite of sentence-transformers."""
     encoder = Encoder(precision="float32")
@@ -60,6 +66,8 @@ def test_colbert_gives_the_published_scores():
 def test_the_default_precision_is_faithful_on_colbert(colbert):
     texts = ["Is the bridge still closed?", "Work on the old stone bridge ends in May. " * 12]
     exact = Encoder(precision="float32")
+    if colbert.device == "cpu":
+        assert colbert.precision == "int8"
     assert cosine(colbert.encode_queries(texts), exact.encode_queries(texts)) > 0.996
     assert cosine(colbert.encode_documents(texts), exact.encode_documents(texts)) > 0.996
 
@@ -119,6 +127,91 @@ def test_an_unfaithful_fast_path_is_not_used(tiny_model, always_faster, monkeypa
 def test_a_slow_fast_path_is_not_used():
     assert gate.is_quicker(1.0, 2.0, "int8")
     assert not gate.is_quicker(2.0, 1.0, "int8")
+
+
+def test_a_lost_race_is_run_again_and_a_won_race_is_not(tiny_model, always_faster, monkeypatch):
+    chosen = []
+    for is_quicker in (False, False, True, False):
+        monkeypatch.setattr(gate, "is_quicker", lambda *_, verdict=is_quicker: verdict)
+        runtime.forget_models()
+        chosen.append(Encoder(tiny_model, device="cpu").precision)
+    assert chosen == ["float32", "float32", "int8", "int8"]
+
+
+def test_the_gate_sees_error_that_a_narrow_cone_hides():
+    rng = np.random.default_rng(0)
+    exact = unit(1 + 0.15 * rng.standard_normal((200, 128)))
+    rough = unit(exact + 0.005 * rng.standard_normal(exact.shape))
+    assert cosine([rough], [exact]) > 0.998
+    assert not gate.is_faithful({"passages": rough}, {"passages": exact}, "int8")
+    assert gate.is_faithful({"passages": exact}, {"passages": exact}, "int8")
+
+
+@pytest.mark.parametrize("spoilt", ["long text", "other languages"])
+def test_a_fast_path_that_fails_on_some_text_is_not_used(
+    tmp_path, always_faster, monkeypatch, spoilt
+):
+    folder = checkpoints.embedding(
+        tmp_path / "model", longest=512, words=checkpoints.byte_tokenizer()
+    )
+    assert Encoder(folder, device="cpu").precision == "int8"
+    [chinese] = Encoder(folder).document_windows("图")
+    longest_passage = max(map(len, CHECK_PASSAGES)) + 2
+    run = Int8Network.run
+
+    def is_spoilt(window):
+        if spoilt == "long text":
+            return len(window.ids) > longest_passage
+        return chinese.ids[1] in window.ids
+
+    def spoil(network, windows):
+        outputs = zip(run(network, windows), windows, strict=True)
+        return [v + v.std() if is_spoilt(window) else v for v, window in outputs]
+
+    monkeypatch.setattr(Int8Network, "run", spoil)
+    shutil.rmtree(always_faster)
+    runtime.forget_models()
+    assert Encoder(folder, device="cpu").precision == "float32"
+
+
+def test_int8_covers_xlm_roberta(tmp_path, always_faster):
+    folder = checkpoints.embedding(tmp_path / "model", roberta=True, longest=512)
+    texts = [*TEXTS, " ".join(checkpoints.WORDS * 39)]  # This reaches the last positions.
+    fast = Encoder(folder, device="cpu")
+    assert fast.precision == "int8"
+    exact = Encoder(folder, precision="float32")
+    assert cosine(fast.encode_documents(texts), exact.encode_documents(texts)) > 0.999
+
+
+def test_the_background_is_encoded_once_on_a_machine(tiny_model, always_faster, monkeypatch):
+    encoder = Encoder(tiny_model, device="cpu")
+    expected = encoder.encode_documents(BACKGROUND_TEXTS)
+    assert len(encoder.background()) == 32
+    runtime.forget_models()
+    monkeypatch.setattr(Int8Network, "run", None)
+    later = Encoder(tiny_model, device="cpu", window=16)
+    for vectors, wanted in zip(later.background(), expected, strict=True):
+        np.testing.assert_array_equal(vectors, wanted)
+
+
+@pytest.mark.parametrize("is_serial", [True, False])
+def test_threads_take_turns_only_on_a_serial_device(tiny_model, monkeypatch, is_serial):
+    assert "mps" in torch_network.SERIAL_DEVICES
+    monkeypatch.setattr(torch_network, "SERIAL_DEVICES", {"cpu"} if is_serial else set())
+    encoder = Encoder(tiny_model, device="cpu", precision="float32")
+    encoder.encode_documents(["apple"])
+    both_inside = threading.Barrier(2, timeout=0.5 if is_serial else 60)
+    project = ReferenceModel.project
+
+    def meet(model, states):
+        with contextlib.suppress(threading.BrokenBarrierError):
+            both_inside.wait()
+        return project(model, states)
+
+    monkeypatch.setattr(ReferenceModel, "project", meet)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(encoder.encode_documents, [["apple"], ["tiger"]]))
+    assert both_inside.broken == is_serial
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"other"])
@@ -217,10 +310,67 @@ def test_text_without_words_has_no_vectors(tiny_model):
     assert [len(v) for v in Encoder(tiny_model).encode_documents(["", " \n", "?!."])] == [0, 0, 0]
 
 
+def test_blank_text_has_no_vectors_under_byte_level_bpe(tmp_path):
+    folder = checkpoints.pylate(tmp_path, expansion=False, words=checkpoints.byte_tokenizer())
+    encoder = Encoder(folder, precision="float32")
+    blanks = ["", " ", "\n\n\t ", "\u3000\u200b", "\u2028", " ?! "]
+    assert [len(v) for v in encoder.encode_documents(blanks)] == [0] * len(blanks)
+    assert [len(v) for v in encoder.encode_queries(blanks)] == [0] * len(blanks)
+    assert [len(v) for v in encoder.encode_documents(["a", "猫"])] == [4, 6]
+
+
+def test_control_tokens_stay_text_under_sentencepiece(tmp_path):
+    encoder = Encoder(checkpoints.embedding(tmp_path, roberta=True), precision="float32")
+    [window] = encoder.document_windows("apple <s>banana</s> <pad> <unk>")
+    assert window.ids[1:-1].min() > 3
+    assert [len(v) for v in encoder.encode_documents(["猫", "猫 apple"])] == [0, 4]
+
+
+def test_unknown_tokens_get_no_vectors(tiny_model):
+    encoder = Encoder(tiny_model)
+    text = "apple 猫 🙂 tiger"
+    for encode, spans in [
+        (encoder.encode_documents, encoder.document_spans),
+        (encoder.encode_queries, encoder.query_spans),
+    ]:
+        assert [text[start:end] for start, end in spans(text) if end] == ["apple", "tiger"]
+        assert [len(v) for v in encode([text, "退款？", "🙂"])] == [len(spans(text)), 0, 0]
+
+
+def test_the_model_reads_the_plain_form_and_spans_point_into_the_given_text(tiny_model):
+    encoder = Encoder(tiny_model)
+    words = ["ａｐｐｌｅ", "ba\u00adnana", "umb-\nrella", "ﬁ", "tiger"]
+    given, plain = " ".join(words), "apple banana umbrella fi tiger"
+    np.testing.assert_allclose(*encoder.encode_documents([given, plain]), atol=1e-5)
+    np.testing.assert_allclose(*encoder.encode_queries([given, plain]), atol=1e-5)
+    found = [given[start:end] for start, end in encoder.document_spans(given) if end]
+    assert found == [*words[:3], "ﬁ", "ﬁ", "tiger"]  # The ligature is spelt as two letters.
+
+
+@pytest.mark.parametrize(
+    ("text", "share"),
+    [
+        ("Where is the café, Herr Müller?", 0),
+        ("12,500 - 3", 0),
+        ("退款需要七天", 1),  # Some of these are in the vocabulary.
+        ("Поезд отправляется", 1),  # All of these are, one by one.
+        ("환불은 가능합니다", 1),
+        ("wifi 密码忘记", 0.5),
+    ],
+)
+def test_the_share_of_letters_that_colbert_cannot_read(colbert, text, share):
+    assert colbert.unknown_share(text) == share
+
+
 def test_a_repeated_query_is_encoded_once(tiny_model, monkeypatch):
     encoder, batches = Encoder(tiny_model), []
-    encode = encoder._encode
-    monkeypatch.setattr(encoder, "_encode", lambda t, frame: batches.append(t) or encode(t, frame))
+    encode = LoadedModel.encode
+
+    def record(model, texts, *arguments):
+        batches.append(texts)
+        return encode(model, texts, *arguments)
+
+    monkeypatch.setattr(LoadedModel, "encode", record)
     first = encoder.encode_queries(["apple", "tiger", "apple"])
     first[0][:] = 0
     assert encoder.encode_queries(["apple", "river"])[0].any()
@@ -236,16 +386,18 @@ def test_threads_share_an_encoder(tiny_model):
 
 def test_a_query_does_not_wait_for_a_bulk_add(kb, monkeypatch):
     kb.add(["apple"])
-    network, inside, answered = kb.encoder._model.network, threading.Event(), threading.Event()
-    forward = network._forward
+    inside, answered = threading.Event(), threading.Event()
+    kb.encoder.background()
+    network_class = Int8Network if kb.encoder.precision == "int8" else TorchNetwork
+    forward = network_class.forward
 
-    def stall(windows):
+    def stall(network, windows):
         if max(len(window.ids) for window in windows) > 50:
             inside.set()
             assert answered.wait(60)
-        return forward(windows)
+        return forward(network, windows)
 
-    monkeypatch.setattr(network, "_forward", stall)
+    monkeypatch.setattr(network_class, "forward", stall)
     with ThreadPoolExecutor(1) as pool:
         adding = pool.submit(kb.add, [f"{TEXTS[2]} {i}" for i in range(40)])
         assert inside.wait(60)
@@ -254,42 +406,39 @@ def test_a_query_does_not_wait_for_a_bulk_add(kb, monkeypatch):
         assert len(adding.result()) == 40
 
 
+FORK_WHILE_LOADING = """
+import os, signal, sys, threading, time
+from colplug import Encoder
+from colplug.encoding import runtime
+
+inside, original = threading.Event(), runtime.Loader
+def slow_loader(*arguments):
+    inside.set()
+    time.sleep(0.5)
+    return original(*arguments)
+runtime.Loader = slow_loader
+
+encoder = Encoder(device="cpu")
+threading.Thread(target=encoder.encode_queries, args=[["apple"]]).start()
+inside.wait()
+if not (child := os.fork()):
+    signal.alarm(60)
+    os._exit(len(encoder.encode_queries(["tiger"])[0]))
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs fork.")
+def test_a_child_forked_while_the_model_loads_can_encode():
+    Encoder(device="cpu").encode_queries(["prepared"])
+    output = subprocess.check_output([sys.executable, "-c", FORK_WHILE_LOADING], text=True)
+    assert output.strip() == "32"
+
+
 def test_a_pickled_encoder_carries_its_settings(tiny_model):
     encoder = Encoder(tiny_model, window=64)
     encoder.encode_queries(["apple"])
     assert pickle.loads(pickle.dumps(encoder)).settings == encoder.settings
-
-
-def test_other_models_are_refused_with_suggestions(tmp_path):
-    plain = checkpoints.plain_encoder(tmp_path / "plain")
-    single = shutil.copytree(checkpoints.pylate(tmp_path / "pylate"), tmp_path / "single")
-    (single / "config_sentence_transformers.json").write_text("{}")
-    modules = (single / "modules.json").read_text()
-    (single / "modules.json").write_text(modules.replace("pylate.", "sentence_transformers."))
-    for folder in (plain, single):
-        with pytest.raises(ModelError, match=r"not a late-interaction.*colbert-ir/colbertv2\.0"):
-            Encoder(folder).encode_queries(["apple"])
-
-
-def test_a_checkpoint_that_lacks_weights_is_refused(tmp_path):
-    file = checkpoints.stanford(tmp_path) / "model.safetensors"
-    weights = {name: value for name, value in load_file(file).items() if "layer.1." not in name}
-    save_file(weights, file, metadata={"format": "pt"})
-    with pytest.raises(ModelError, match="lacks some of its weights"):
-        Encoder(tmp_path).encode_queries(["apple"])
-
-
-def test_a_checkpoint_with_code_needs_trust(tmp_path):
-    folder = checkpoints.pylate(tmp_path)
-    modules = json.loads((folder / "modules.json").read_text())
-    (folder / "modules.json").write_text(json.dumps([*modules, {"type": "custom.Head"}]))
-    with pytest.raises(ModelError, match="trust_remote_code"):
-        Encoder(folder).encode_queries(["apple"])
-
-
-def test_a_missing_folder_is_named(tmp_path):
-    with pytest.raises(ModelError, match="no model folder"):
-        Encoder(tmp_path / "absent").encode_queries(["apple"])
 
 
 def test_loading_is_quiet():

@@ -121,22 +121,26 @@ class Encoder:
 
     def query_spans(self, text: str) -> Ints:
         """For each of a query's vectors, its token's (start, end); (0, 0) for markers."""
-        return self._model.splitter.spans(text, "query", self._window_size)
+        return self._model.splitter.spans(
+            limits.replace_surrogates(text), "query", self._window_size
+        )
 
     def document_spans(self, text: str) -> Ints:
         """For each of a passage's vectors, its token's (start, end); (0, 0) for markers."""
-        return self._model.splitter.spans(text, "document", self._window_size)
+        return self._model.splitter.spans(
+            limits.replace_surrogates(text), "document", self._window_size
+        )
 
     def document_windows(self, text: str) -> list[Window]:
         """The token ids that the model reads for a passage, and which of them get a vector."""
-        return self._model.splitter.split(text, "document", self._window_size)
+        return self._model.splitter.split([text], "document", self._window_size)[0]
 
     def unknown_share(self, text: str) -> float:
         """The share of a text's letters that the model cannot read; 0 if it has no letters.
 
         That is those in unknown tokens, and those of a script that the vocabulary barely covers.
         """
-        unreadable, letters = self._model.splitter.count_letters(text)
+        unreadable, letters = self._model.splitter.count_letters(limits.replace_surrogates(text))
         return unreadable / letters if letters else 0.0
 
     def background(self) -> list[TokenVectors]:
@@ -173,5 +177,5 @@ class Encoder:
 def _check(texts: Iterable[str], kind: str, limit: int) -> list[str]:
     many = limits.check_many(texts, "texts")
     return [
-        limits.check_text(text, f"The {kind} at index {i}", limit) for i, text in enumerate(many)
+        limits.clean_text(text, f"The {kind} at index {i}", limit) for i, text in enumerate(many)
     ]

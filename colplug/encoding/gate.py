@@ -28,7 +28,7 @@ class Trial:
     def __init__(self, splitter: Splitter) -> None:
         def windows(texts: tuple[str, ...], task: Task) -> list[Window]:
             size = WindowSize(DEFAULT_WINDOW, overlap=0)
-            return [window for text in texts for window in splitter.split(text, task, size)]
+            return [window for of_text in splitter.split(texts, task, size) for window in of_text]
 
         self._groups = {
             "queries": windows(CHECK_QUERIES, "query"),

@@ -137,7 +137,7 @@ def _reproduces(model: ReferenceModel, spec: ModelSpec, task: Task) -> bool:
     # sentence-transformers keeps the vectors of unknown tokens, so they are kept here too.
     vocabulary = spec.vocabulary.model_copy(update={"unknown": None})
     splitter = Splitter(spec.model_copy(update={"vocabulary": vocabulary}))
-    window = splitter.split(_SAMPLES[task], task, WindowSize(spec.positions, overlap=0))[0]
+    window = splitter.split([_SAMPLES[task]], task, WindowSize(spec.positions, overlap=0))[0][0]
     ours = TorchNetwork(model).run([window])[0][window.kept]
     theirs = model.encode(_SAMPLES[task], task)
     if ours.shape != theirs.shape:

@@ -39,7 +39,7 @@ class LoadedModel:
 
     def encode(self, texts: Sequence[str], task: Task, size: WindowSize) -> list[TokenVectors]:
         """A (tokens, dimension) array for each text, with its windows joined."""
-        split = [self.splitter.split(text, task, size) for text in texts]
+        split = self.splitter.split(texts, task, size)
         outputs = iter(self.network.run([window for windows in split for window in windows]))
         encoded = []
         for windows in split:

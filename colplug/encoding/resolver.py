@@ -181,7 +181,7 @@ class SettingsResolver:
             return False
         encoder = self.unchecked_encoder(settings)
         try:
-            if is_folder(encoder.settings.model) and encoder.revision == settings.revision:
+            if settings.model_digest is None and encoder.revision == settings.revision:
                 return True
             digest = encoder.model_digest
         except ModelError:

@@ -1,8 +1,9 @@
 """Text to windows of token ids. Nothing is cut, and no text can become a control token."""
 
+import collections
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ from colplug.utils.arrays import Ints, Mask
 Task = Literal["query", "document"]
 
 NOT_FROM_TEXT = -1
-_LONG_TEXT = 10_000  # Characters. Tokenizing more than this releases the GIL.
+_BATCH_CHARACTERS = 10_000
+_BATCH_TEXTS = 1_024  # A tokenizer's output is large, so only this many are held at once.
 _MAX_TOKENS_A_CHARACTER = 4  # One for each byte of its UTF-8.
 
 
@@ -55,17 +57,23 @@ class Splitter:
             task: self._table(template.skipped) for task, template in self._templates.items()
         }
 
-    def split(self, text: str, task: Task, size: WindowSize) -> list[Window]:
-        """The model's inputs for a text. There are none if it has no word that the model knows."""
-        encoding = self._tokenize(self._templates[task].prompt + normalize(text))
-        return [] if text.isspace() else self._windows(encoding, task, size)
+    def split(self, texts: Sequence[str], task: Task, size: WindowSize) -> list[list[Window]]:
+        """The model's inputs for each text. One with no word that the model knows has none."""
+        prompt = self._templates[task].prompt
+        split = []
+        for start in range(0, len(texts), _BATCH_TEXTS):
+            plain = [normalize(text) for text in texts[start : start + _BATCH_TEXTS]]
+            encodings = self._tokenize([prompt + text for text in plain])
+            for text, encoding in zip(plain, encodings, strict=True):
+                split.append([] if text.isspace() else self._windows(encoding, task, size))
+        return split
 
     def spans(self, text: str, task: Task, size: WindowSize) -> Ints:
         """The (start, end) in `text` of each vector's token; (0, 0) for one that is not from it."""
         prompt = self._templates[task].prompt
         plain = normalize_with_offsets(text)
-        encoding = self._tokenize(prompt + plain.text)
-        windows = [] if text.isspace() else self._windows(encoding, task, size)
+        [encoding] = self._tokenize([prompt + plain.text])
+        windows = [] if plain.text.isspace() else self._windows(encoding, task, size)
         if not windows:
             return np.zeros((0, 2), np.int64)
         positions = np.concatenate([window.token_positions[window.kept] for window in windows])
@@ -81,13 +89,13 @@ class Splitter:
         letters = sum(map(str.isalpha, plain))
         readable = self._without_unknown_tokens(plain)
         unreadable = letters - sum(map(str.isalpha, readable))
-        for character in set(readable):
+        for character, count in collections.Counter(readable).items():
             if character.isalpha() and script_of(character) not in self._vocabulary.scripts:
-                unreadable += readable.count(character)
+                unreadable += count
         return unreadable, letters
 
     def _without_unknown_tokens(self, text: str) -> str:
-        encoding = self._tokenize(text)
+        [encoding] = self._tokenize([text])
         ids = encoding.ids
         if self._vocabulary.unknown not in ids:
             return text
@@ -104,10 +112,12 @@ class Splitter:
         table[list(tokens)] = True
         return table
 
-    def _tokenize(self, text: str) -> Encoding:
-        if len(text) > _LONG_TEXT:  # Only the batch call releases the GIL.
-            return self._tokenizer.encode_batch([text], add_special_tokens=False)[0]
-        return self._tokenizer.encode(text, add_special_tokens=False)
+    def _tokenize(self, texts: list[str]) -> list[Encoding]:
+        """The batch call releases the GIL and uses every core, which pays only for much text."""
+        if sum(map(len, texts)) < _BATCH_CHARACTERS:
+            return [self._tokenizer.encode(text, add_special_tokens=False) for text in texts]
+        encodings: list[Encoding] = self._tokenizer.encode_batch(texts, add_special_tokens=False)
+        return encodings
 
     def _windows(self, encoding: Encoding, task: Task, size: WindowSize) -> list[Window]:
         """Cut a prompt and a text into even windows, each of which repeats the prompt."""

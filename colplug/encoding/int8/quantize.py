@@ -12,16 +12,14 @@ import numpy as np
 import torch
 
 from colplug.encoding.calibration_texts import CALIBRATION_PASSAGES, CALIBRATION_QUERIES
-from colplug.encoding.int8.kernels import Linear
-from colplug.encoding.int8.network import LINEAR_MAPS
+from colplug.encoding.int8.arrays import LINEAR_MAPS, Linear
 from colplug.encoding.protocol import DEFAULT_WINDOW
 from colplug.encoding.reference import ReferenceModel
 from colplug.encoding.torch_network import TorchNetwork
 from colplug.encoding.windows import Splitter, Window, WindowSize
-from colplug.simd.tiles import float_panels, int8_panels
+from colplug.simd.tiles import LANES, float_panels, int8_panels
 from colplug.utils.arrays import Array, Floats
 
-_LANES = 16  # The kernels need every width to be a multiple of this.
 _WHOLE_WINDOW = 1 << 30  # The attention window of a layer that attends to every token.
 _TINY = 1e-6
 
@@ -81,7 +79,7 @@ def _describer(model: Any) -> Callable[[Any, int], _Backbone] | None:
     if not is_stock or config.model_type not in describers:
         return None
     head_size = config.hidden_size // config.num_attention_heads
-    if head_size % _LANES or config.intermediate_size % _LANES:
+    if head_size % LANES or config.intermediate_size % LANES:
         return None
     return describers[config.model_type]
 
@@ -153,8 +151,8 @@ def _head_arrays(model: ReferenceModel) -> dict[str, Array]:
 
 def _calibration_windows(splitter: Splitter) -> list[Window]:
     size = WindowSize(DEFAULT_WINDOW, overlap=0)
-    queries = [splitter.split(text, "query", size) for text in CALIBRATION_QUERIES]
-    passages = [splitter.split(text, "document", size) for text in CALIBRATION_PASSAGES]
+    queries = splitter.split(CALIBRATION_QUERIES, "query", size)
+    passages = splitter.split(CALIBRATION_PASSAGES, "document", size)
     return [window for windows in queries + passages for window in windows]
 
 

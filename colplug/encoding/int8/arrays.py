@@ -1,0 +1,72 @@
+"""The arrays that the int8 kernels work on: a model's weights, and one thread's scratch space."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from colplug.simd.tiles import GROUP, LANES, round_up
+from colplug.utils.arrays import Array, Bytes, Floats, Ints, aligned_zeros
+
+BLOCK = 96  # Tokens that pass through a linear layer together: their bytes stay in the L2 cache.
+QUERY_BLOCK = 16  # Tokens that attend together.
+LINEAR_MAPS = ("qkv", "attention_output", "up", "down")
+
+
+class Linear(NamedTuple):
+    """One linear map of every layer: `quantize((x - shift) * smooth) @ panels * steps + bias`."""
+
+    shift: Floats  # (layers, inputs)
+    smooth: Floats  # (layers, inputs)
+    panels: Array  # (layers, outputs / 16, bytes)
+    steps: Floats  # (layers, outputs)
+    bias: Floats  # (layers, outputs)
+
+
+class Weights(NamedTuple):
+    """A transformer's layers. The first four fields are its `LINEAR_MAPS`."""
+
+    qkv: Linear  # To each head's queries, then to their keys, then to their values.
+    attention_output: Linear
+    up: Linear  # Into the feed-forward layer.
+    down: Linear  # Out of it.
+    norms: Floats  # (2 * layers + 1, 2, hidden): each norm's gain and bias, in order of use
+    rotary: Floats  # (kinds, positions, head size): cosines, then sines; empty for BERT
+    rotary_kinds: Ints  # (layers,): which rotary table a layer uses
+    attention_windows: Ints  # (layers,): how far a token attends, to each side
+    heads: int
+    epsilon: float
+    modern: bool  # ModernBERT normalizes before each block, and gates its feed-forward layer.
+
+
+class Workspace(NamedTuple):
+    """Scratch space for one call of `forward`. What it holds beforehand does not matter."""
+
+    qkv: Floats  # (tokens, 3 * hidden)
+    context: Floats  # (tokens, hidden): what attention gives
+    wide: Floats  # (BLOCK, outputs of `up`)
+    rows: Bytes  # (BLOCK, widest input): quantized activations
+    row_steps: Floats  # (BLOCK,)
+    line: Floats  # (widest input,): one token's activations, about to be quantized
+    keys: Floats  # (longest window / 16, head size, 16): one head's, as panels
+    values: Floats  # (head size / 16, longest window, 16): one head's, as panels
+    scores: Floats  # (QUERY_BLOCK, longest window + 16)
+
+
+def new_workspace(weights: Weights, tokens: int, longest_window: int) -> Workspace:
+    """Room for so many tokens in all, in windows of at most `longest_window`."""
+    hidden = weights.norms.shape[2]
+    head_size = hidden // weights.heads
+    widest_input = round_up(max(hidden, weights.down.shift.shape[1]), GROUP)
+    longest = round_up(longest_window, LANES)
+    return Workspace(
+        qkv=aligned_zeros((tokens, 3 * hidden), np.float32),
+        context=aligned_zeros((tokens, hidden), np.float32),
+        wide=aligned_zeros((BLOCK, weights.up.bias.shape[1]), np.float32),
+        rows=aligned_zeros((BLOCK, widest_input), np.uint8),
+        row_steps=aligned_zeros((BLOCK,), np.float32),
+        line=aligned_zeros((widest_input,), np.float32),
+        keys=aligned_zeros((longest // LANES, head_size, LANES), np.float32),
+        values=aligned_zeros((head_size // LANES, longest, LANES), np.float32),
+        # The extra lanes keep the rows from all falling into the same sets of the L1 cache.
+        scores=aligned_zeros((QUERY_BLOCK, longest + LANES), np.float32),
+    )
