@@ -7,16 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
-from colplug.encoding.encoder import Encoder
-from colplug.encoding.protocol import Precision
+from benchmarks.vector_cache import CACHE, CachingEncoder
+from colplug import Encoder
 from colplug.evaluation.beir import TestCollection, read_beir
 from colplug.utils.arrays import Array, Ints, TokenVectors, offsets_of
 
-CACHE = Path(platformdirs.user_cache_dir("colplug-benchmarks"))
 QUERIES = 1_000
-_PART_TEXTS = 250  # In each file of the cache.
 
 
 @dataclass(frozen=True)
@@ -69,36 +66,15 @@ def token_ids(texts: list[str]) -> list[Array]:
     return [np.concatenate([window.ids[window.kept] for window in windows]) for windows in split]
 
 
-def encoded(texts: list[str], kind: str, precision: Precision) -> list[TokenVectors]:
-    """The vectors of queries or passages. The cache is in parts, so a stopped run resumes."""
-    CACHE.mkdir(parents=True, exist_ok=True)
-    encoder = Encoder(precision=precision)
-    encode = encoder.encode_queries if kind == "queries" else encoder.encode_documents
-    vectors: list[TokenVectors] = []
-    for start in range(0, len(texts), _PART_TEXTS):
-        part = texts[start : start + _PART_TEXTS]
-        digest = hashlib.sha256(repr((kind, encoder.settings, part)).encode()).hexdigest()
-        path = CACHE / f"{digest[:24]}.npz"
-        if not path.exists():
-            new = encode(part)
-            partial = path.with_suffix(".partial.npz")
-            np.savez(partial, flat=np.concatenate(new), ends=np.cumsum([len(v) for v in new]))
-            partial.replace(path)
-        with np.load(path) as saved:
-            vectors += np.split(saved["flat"], saved["ends"][:-1])
-    return vectors
-
-
-def load(folder: Path, precision: Precision = "float32") -> Corpus:
+def load(folder: Path) -> Corpus:
     data = read_beir(folder, sample=QUERIES)
-    queries = encoded(list(data.queries.values()), "queries", precision)
-    return Corpus(data, encoded(list(data.passages.values()), "passages", precision), queries)
+    encoder = CachingEncoder()
+    passages = encoder.encode_documents(data.passages.values())
+    return Corpus(data, passages, encoder.encode_queries(data.queries.values()))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Fill the cache ahead of a benchmark.")
     parser.add_argument("folders", type=Path, nargs="+")
-    parser.add_argument("--precision", choices=["auto", "float32"], default="float32")
-    options = parser.parse_args()
-    for each in options.folders:
-        print(each.name, len(load(each, options.precision).truth), "queries", flush=True)
+    for each in parser.parse_args().folders:
+        print(each.name, len(load(each).truth), "queries", flush=True)

@@ -1,7 +1,7 @@
 """How well each model ranks with default settings, beside all-MiniLM-L6-v2 fused with BM25.
 
 FOLDER holds test collections in BEIR's layout, under the names below. Tables are kept in the
-benchmarks' cache, so a rerun encodes only text that the models now read differently.
+benchmarks' cache, so a rerun is quick.
 
 english     nDCG@10 on five English collections
 rival       the same for the stack that many users have; it needs bm25s
@@ -16,9 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.corpus import CACHE
 from benchmarks.measure import chosen_parts, report
+from benchmarks.vector_cache import CACHE, CachingEncoder
 from colplug import Collection
+from colplug.encoding.checkpoint import DEFAULT_MODEL
 from colplug.evaluation.beir import TestCollection, read_beir
 from colplug.passages import RELEVANT_SCORE
 from colplug.utils.arrays import Floats
@@ -26,7 +27,7 @@ from colplug.utils.arrays import Floats
 ENGLISH = ("scifact", "squad-dev", "mixed", "vaswani", "wiki-50k")
 LANGUAGES = ("xquad-de", "xquad-ru", "xquad-zh")
 MODELS = {
-    "default": None,
+    "default": DEFAULT_MODEL,
     "fast": "fast",
     "multilingual": "multilingual",
     "e5": "intfloat/e5-small-v2",
@@ -51,7 +52,7 @@ def load(folder: Path, name: str) -> TestCollection:
 
 def table(data: TestCollection, model: str) -> Collection:
     """The collection's passages under one of `MODELS`, with default settings."""
-    kb = Collection(CACHE / "quality" / data.name, model, model=MODELS[model])
+    kb = Collection(CACHE / "quality" / data.name, model, model=CachingEncoder(MODELS[model]))
     kb.add(list(data.passages.values()), ids=list(data.passages))
     kb.optimize()
     return kb

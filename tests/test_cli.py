@@ -13,7 +13,6 @@ import pytest
 from colplug import Collection, Passage
 from colplug.cli import main
 from colplug.ingest.splitting import split_text
-from tests import documents
 from tests.documents import write
 
 TEXT = "# Café\n\nCrème brûlée costs €5 – it’s “naïve”.\nA second line."

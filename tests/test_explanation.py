@@ -98,8 +98,8 @@ def test_words_that_found_nothing_are_judged_whole(real):
 @pytest.mark.parametrize("model", [None, "fast", "intfloat/e5-small-v2"])
 def test_unrelated_words_are_not_found(model):
     sizes = (
-        "Frame sizes. Choose a small frame if you are under 165 cm tall, a medium one up to 180 cm, "
-        "and a large one above that. Between two sizes, take the smaller."
+        "Frame sizes. Choose a small frame if you are under 165 cm tall, a medium one up to 180 "
+        "cm, and a large one above that. Between two sizes, take the smaller."
     )
     kb = Collection(model=model)
     assert {"capital", "Mongolia"} <= set(

@@ -58,7 +58,8 @@ def assert_whole_table(passages):
 
 
 def test_markdown_has_headings_and_lines(read):
-    text = "\n\n# Care\n\nWipe it.\n\n## Fridge\n\nDefrost it once a year, in spring.\n\nChange the filter."
+    text = "\n\n# Care\n\nWipe it.\n\n## Fridge\n\nDefrost it once a year, in spring.\n\n"
+    text += "Change the filter."
     passages = read("a.md", text + "\n\n## Oven\n```sh\n# not a heading\n```\n", chunk_size=40)
     assert cited(passages, "heading", "line") == [
         ("Care", 3, "# Care\n\nWipe it."),
@@ -91,7 +92,8 @@ def test_a_markdown_table_repeats_its_header(read):
 
 
 def test_plain_text_has_underlined_and_numbered_headings(read):
-    text = "=====\nGuide\n=====\n\napple\n\nCare\n----\n\nbanana\n\n2.1 Chains\n\n2.5 litres is enough."
+    text = "=====\nGuide\n=====\n\napple\n\nCare\n----\n\nbanana\n\n"
+    text += "2.1 Chains\n\n2.5 litres is enough."
     assert cited(read("a.rst", text), "heading", "line") == [
         ("Guide", 1, "=====\nGuide\n=====\n\napple"),
         ("Guide > Care", 7, "Care\n----\n\nbanana"),

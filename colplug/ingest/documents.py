@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from colplug.ingest import clutter
 from colplug.ingest.blocks import Code, Content, NotADocumentError, one_line
-from colplug.ingest.formats import Format, composed, read_content
+from colplug.ingest.formats import Format, read_content
 from colplug.ingest.options import Options
 from colplug.ingest.readers.markup import plain_blocks
 from colplug.ingest.readers.records import Record
 from colplug.ingest.splitting import Part, split_blocks
+from colplug.ingest.text_files import composed
 from colplug.ingest.versions import Version
 from colplug.passages import Passage
 from colplug.storage.rows import Row

@@ -1,7 +1,6 @@
 """Which reader each kind of file goes to."""
 
 import importlib
-import unicodedata
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -9,8 +8,7 @@ from colplug.errors import require_extra
 from colplug.ingest.blocks import Code, Content, Location
 from colplug.ingest.options import Options
 from colplug.ingest.readers import markup
-from colplug.ingest.text_files import read_text
-from colplug.limits import replace_surrogates
+from colplug.ingest.text_files import composed, read_text
 
 Format = Literal[
     "text",
@@ -87,8 +85,3 @@ def read_content(path: Path, kind: Format, options: Options) -> Content:
     if kind == "code":
         return Content([Code(markup.without_inline_data(text), Location(line=1))], path.name)
     return markup.read_markdown(text) if kind == "markdown" else markup.read_plain(text)
-
-
-def composed(text: str) -> str:
-    """Valid Unicode, with accents composed, as keyboards type them."""
-    return unicodedata.normalize("NFC", replace_surrogates(text))

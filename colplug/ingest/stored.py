@@ -13,10 +13,10 @@ from colplug.ingest import versions
 from colplug.ingest.blocks import NotADocumentError
 from colplug.ingest.documents import naming_faults
 from colplug.ingest.finding import Found
-from colplug.ingest.formats import composed, format_of
+from colplug.ingest.formats import format_of
 from colplug.ingest.options import Options
 from colplug.ingest.readers.records import Records, read_json
-from colplug.ingest.text_files import read_text
+from colplug.ingest.text_files import composed, read_text
 from colplug.ingest.versions import Version
 from colplug.passages import Passage, Source
 

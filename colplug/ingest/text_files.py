@@ -6,12 +6,14 @@ import io
 import json
 import logging
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from colplug.ingest.options import CODE_PAGE
+from colplug.limits import replace_surrogates
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +61,11 @@ def decode(data: bytes, path: Path, code_page: str, first_line: int = 1) -> str:
             raise ValueError(f"{path}: it is neither UTF-8 nor {code_page}. {remedy}")
         logger.warning("%s is not UTF-8, so it was read as %s. %s", path, encoding, remedy)
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def composed(text: str) -> str:
+    """Valid Unicode, with accents composed, as keyboards type them."""
+    return unicodedata.normalize("NFC", replace_surrogates(text))
 
 
 def read_records(path: Path, code_page: str = CODE_PAGE) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -75,7 +75,14 @@ class Commits:
         self._commit("index", lambda: self._lance.create_index("id", config=BTree(), replace=True))
 
     def upsert(
-        self, rows: Sequence[Row], packed: Packed, after: int, remove: Ints, *, new: bool
+        self,
+        rows: Sequence[Row],
+        packed: Packed,
+        codec: Codec,
+        after: int,
+        remove: Ints,
+        *,
+        new: bool,
     ) -> None:
         """In one commit, write rows with stamps above `after`, and delete those in `remove`.
 
@@ -84,7 +91,7 @@ class Commits:
         stamps = new_stamps(self.version + 1, len(rows), after)
 
         def merge() -> None:
-            data = to_arrow(rows, packed, stamps, self._lance.schema)
+            data = to_arrow(rows, packed, stamps, self._lance.schema, codec)
             if new and not len(remove):
                 self._lance.add(data)
                 return

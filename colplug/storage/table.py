@@ -1,7 +1,6 @@
 """The LanceDB table: its schema, and reading one version of it."""
 
 import json
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,9 +44,10 @@ def vector_fields(codec: Codec) -> list[pa.Field]:
     ]
 
 
-def to_arrow(rows: Sequence[Row], packed: Packed, stamps: Ints, table: "Table") -> pa.Table:
+def to_arrow(
+    rows: Sequence[Row], packed: Packed, stamps: Ints, schema: pa.Schema, codec: Codec
+) -> pa.Table:
     """Rows in the table's schema. `packed` must be compact."""
-    schema, codec = table.schema, table.codec
     vector = schema.field("vectors").type.value_type
     values = packed.codes.view(vector.value_type.to_pandas_dtype()).ravel()
     columns: dict[str, Any] = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
@@ -79,22 +79,6 @@ def packed_of(data: pa.Table, codec: Codec) -> Packed:
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def read_through(lance: Any, since: int) -> None:
-    """Open every file of a version, and read the rows written after version `since`."""
-    lance.search().select(["stamp"]).to_arrow()
-    if since:
-        for _ in lance.search().where(f"_row_last_updated_at_version > {since}").to_batches():
-            pass
-    if "vectors" in lance.schema.names:  # The index of ids is made before this column.
-        lance.count_rows("id > ''")
-
-
-def is_damage(error: Exception) -> bool:
-    """Whether LanceDB found a file missing or torn. Its errors differ only in their words."""
-    damage = r"corrupt file|Invalid range|Not found|LanceError\(Arrow\)"
-    return bool(re.search(damage, str(error))) and not re.search(r"os error (?!2\))", str(error))
 
 
 class Table:

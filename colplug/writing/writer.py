@@ -235,7 +235,8 @@ class Writer:
         commits = Commits(self._backend)
         ids = [row.id for row in rows]
         all_new = self._is_newest(snapshot, commits) and not snapshot.having("id", ids).any()
-        commits.upsert(rows, packed, snapshot.last_stamp, remove, new=all_new)
+        codec = snapshot.table.codec
+        commits.upsert(rows, packed, codec, snapshot.last_stamp, remove, new=all_new)
         self._after_commit(snapshot, commits, len(rows))
 
     def _delete(self, snapshot: Snapshot, stamps: Ints) -> int:

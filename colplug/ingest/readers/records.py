@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from colplug.ingest.blocks import Content, NotADocumentError, Row, Table, one_line
-from colplug.ingest.formats import composed
 from colplug.ingest.options import Options
-from colplug.ingest.text_files import parse_records, read_records, read_text
+from colplug.ingest.text_files import composed, parse_records, read_records, read_text
 from colplug.ingest.versions import digest
 
 _TEXT_KEYS = ("text", "content", "contents", "page_content")

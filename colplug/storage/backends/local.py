@@ -20,8 +20,8 @@ import pyarrow as pa
 
 from colplug.errors import IncompatibleTableError
 from colplug.storage.backends.base import DERIVED, Backend, VersionToken, manifest_name, version_of
+from colplug.storage.backends.damage import is_damage, read_through
 from colplug.storage.backends.disk import file_sizes, sync_to_disk, walk
-from colplug.storage.table import is_damage, read_through
 from colplug.utils.locks import Lock
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,6 @@ from colplug.storage.backends.base import DERIVED, Backend, VersionToken, manife
 from colplug.storage.backends.bucket import Bucket
 from colplug.storage.backends.lease import Lease, honours_conditions
 from colplug.storage.backends.s3_options import complete_options, split_address
-from colplug.storage.table import Table
 from colplug.utils.locks import Lock
 
 logger = logging.getLogger(__name__)
@@ -109,11 +108,10 @@ class S3Backend(Backend):
         the newest version changes nothing else.
         """
         logger.warning("Taking over the lock of %s from a writer that has stopped.", self)
-        table = Table.open(self, fresh=True)
-        if table is None:
+        lance = self.open(fresh=True)
+        if lance is None:
             return
-        lance = table.lance
-        newest = table.version
+        newest = lance.version
         lance.restore(newest)
         if lance.version > newest + 1:  # That commit got in first, so it stays.
             lance.restore(lance.version - 1)
