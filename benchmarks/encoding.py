@@ -1,7 +1,7 @@
 """The encoder against sentence-transformers: python -m benchmarks.encoding FOLDER [PART ...]
 
 speed     one query, passages a second, and a new process's first answer and memory
-quality   cosine and nDCG@10 against float32
+quality   the cosine to float32
 pipeline  from text to searchable, and from question to documents, against that encoder and tachiom
 gpu       float16 against float32, and speed against the peer's best precision and batch size
 
@@ -29,9 +29,10 @@ from colplug.encoding.protocol import DEFAULT_WINDOW
 from colplug.evaluation.beir import read_beir
 from colplug.utils.arrays import TokenVectors
 
-QUERIES = 200
+QUERIES = 100
 WARM_UP_QUERIES = 10
-CPU_PASSAGES = 128
+CPU_PASSAGES = 64
+COSINE_TEXTS = 50
 CPU_BATCH_SIZES = (32, 1, 4, 8)  # The first is the peer's default.
 GPU_PASSAGES = 2_000
 GPU_BATCH_SIZES = (32, 64, 128, 256, 512)
@@ -136,15 +137,12 @@ def megabytes_after(program: str) -> float:
 
 
 def quality(folder: Path) -> None:
-    exact = load(folder)
-    fast = load(folder, "auto")
-    report_cosines("queries", fast.queries, exact.queries)
-    report_cosines("passages", fast.passages, exact.passages)
-    for name, corpus in (("float32", exact), (Encoder().precision, fast)):
-        kb = Collection()
-        kb.add(corpus.texts, ids=corpus.ids, vectors=corpus.passages)
-        found = run(searcher(kb), corpus.queries).found
-        report(f"nDCG@10, {name}", exhaustive=corpus.ndcg(corpus.truth), search=corpus.ndcg(found))
+    fast = Encoder(device="cpu")
+    exact = Encoder(device="cpu", precision="float32")
+    questions, passages = questions_and_passages(folder, fast, COSINE_TEXTS)
+    questions = questions[:COSINE_TEXTS]
+    report_cosines("queries", fast.encode_queries(questions), exact.encode_queries(questions))
+    report_cosines("passages", fast.encode_documents(passages), exact.encode_documents(passages))
 
 
 def report_cosines(label: str, fast: list[TokenVectors], exact: list[TokenVectors]) -> None:

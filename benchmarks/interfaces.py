@@ -7,6 +7,7 @@ Simulated vectors do not line up with their text, so highlights and excerpts are
 
 import argparse
 import asyncio
+import functools
 import json
 import os
 import subprocess
@@ -30,28 +31,32 @@ from colplug.evaluation.beir import read_beir
 from colplug.tool import SearchTool
 from langchain_colplug import ColplugVectorStore
 
-K, QUESTIONS, COMMAND = 10, 200, [sys.executable, "-m", "colplug"]
+K = 10
+QUESTIONS = 200
+COMMAND = [sys.executable, "-m", "colplug"]
 FEATURES: dict[str, dict[str, Any]] = {
     "search": {},
     "filter": {"filter": {"shard": {"$lt": 300}}},
-    "hybrid": {"mode": "hybrid"},
+    "maxsim": {"mode": "maxsim"},
+    "per source": {"per_source": 1},
     "text": {"mode": "text"},
     "highlights": {"highlights": True},
     "MMR": {"mode": "mmr"},
 }
-FOR_AGENTS = "search", "filter", "hybrid", "text"
+FOR_AGENTS = "search", "filter", "maxsim", "text"
 
 
 def searches(kb: Collection, feature: str, room: int) -> dict[str, Callable[[str], Any]]:
-    options, store = FEATURES[feature], ColplugVectorStore(collection=kb)
+    """One feature through each interface. `room` is the tool's budget in characters."""
+    options = FEATURES[feature]
+    store = ColplugVectorStore(collection=kb)
     theirs = {"filters" if key == "filter" else key: value for key, value in options.items()}
-    core, chain, tool = (
-        searcher(kb, K, **options),
-        options,
-        SearchTool(kb, k=K, max_characters=room),
-    )
+    core = searcher(kb, K, **options)
+    chain = options
+    tool = SearchTool(kb, k=K, max_characters=room)
     if feature == "MMR":
-        core, chain = lambda text: kb.search_mmr(text, K), {"search_type": "mmr"}
+        core = functools.partial(kb.search_mmr, k=K)
+        chain = {"search_type": "mmr"}
         theirs["vector_store_kwargs"] = {"mmr_prefetch_k": 20}
     systems = {
         "core": core,
@@ -65,7 +70,8 @@ def searches(kb: Collection, feature: str, room: int) -> dict[str, Callable[[str
 
 def writes(kb: Collection, text: str) -> dict[str, Callable[[int], Any]]:
     """One add and one delete. The table has the text's vectors, so nothing is encoded."""
-    chain, llama = ColplugVectorStore(collection=kb), LlamaStore(collection=kb)
+    chain = ColplugVectorStore(collection=kb)
+    llama = LlamaStore(collection=kb)
     return {
         "core": lambda _: kb.delete(kb.add([text])),
         "LangChain": lambda _: chain.delete(chain.add_texts([text])),
@@ -109,16 +115,15 @@ def commands(uri: str, question: str) -> None:
 
 
 def measure(kb: Collection, questions: list[str], simulated: bool) -> None:
-    start, room = time.perf_counter(), 100_000 if simulated else 8_000
+    room = 100_000 if simulated else 8_000
+    start = time.perf_counter()
     warm(kb, kb.encoder.encode_queries(questions))
     warming = time.perf_counter() - start
     for feature in FEATURES:
         if simulated and feature == "highlights":
             continue
-        run((systems := searches(kb, feature, room))["core"], questions)  # Fills BM25's cache.
-        report(
-            f"{feature}, median ms", **{n: r.median for n, r in race(systems, questions).items()}
-        )
+        runs = race(searches(kb, feature, room), questions)
+        report(f"{feature}, median ms", **{name: result.median for name, result in runs.items()})
     kept = kb.add([questions[0]])
     runs = race(writes(kb, questions[0]), range(50))
     report("add and delete, median ms", **{name: result.median for name, result in runs.items()})
@@ -137,8 +142,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         kb = Collection(options.uri or scratch, create=not options.uri)
         if not options.uri:
-            corpus = load(options.folder, "auto")
-            shards = [{"shard": i % 1_000} for i in range(len(corpus.ids))]
+            corpus = load(options.folder)
+            shards = [{"shard": i % 1_000, "source": i // 5} for i in range(len(corpus.ids))]
             kb.add(corpus.texts, ids=corpus.ids, vectors=corpus.passages, metadatas=shards)
         questions = read_beir(options.folder, sample=QUESTIONS).queries.values()
         measure(kb, list(questions), simulated=bool(options.uri))

@@ -1,6 +1,6 @@
 """A table in use: python -m benchmarks.live FOLDER [writes] [filters]
 
-writes      small writes, then what 5,000 of them leave behind, and memory over many searches
+writes      small writes, then what 1,000 of them leave behind, and memory over many searches
 filters     what a filter adds, at 50,000 passages cut from the corpus's vectors
 """
 
@@ -26,22 +26,23 @@ from benchmarks.measure import (
 from colplug import Collection
 from colplug.storage.commits import RETENTION
 
-WRITES, SEARCHES, FILTERED_ROWS = 5_000, 50_000, 50_000
+WRITES = 1_000
+SEARCHES = 10_000
+FILTERED_ROWS = 50_000
 
 
 def filled(corpus: Corpus, folder: Path) -> Collection:
-    kb, metadatas = Collection(folder), [{"source": f"{key}.txt", "page": 1} for key in corpus.ids]
+    kb = Collection(folder)
+    metadatas = [{"source": f"{key}.txt", "page": 1} for key in corpus.ids]
     kb.add(corpus.texts, ids=corpus.ids, vectors=corpus.passages, metadatas=metadatas)
     kb.optimize()
     return warm(kb, corpus.queries)
 
 
 def writes(corpus: Corpus, folder: Path) -> None:
-    kb, fresh, queries = (
-        filled(corpus, folder / "used"),
-        filled(corpus, folder / "fresh"),
-        corpus.queries,
-    )
+    kb = filled(corpus, folder / "used")
+    fresh = filled(corpus, folder / "fresh")
+    queries = corpus.queries
     order = np.random.default_rng(0).integers(len(corpus.ids), size=WRITES)
 
     def write(i: int) -> None:
@@ -74,20 +75,22 @@ def writes(corpus: Corpus, folder: Path) -> None:
 
 
 def filters(corpus: Corpus, folder: Path) -> None:
-    rng, flat = np.random.default_rng(0), np.concatenate(corpus.passages)
+    rng = np.random.default_rng(0)
+    flat = np.concatenate(corpus.passages)
     vectors = [
         flat[start : start + 120] for start in rng.integers(len(flat) - 120, size=FILTERED_ROWS)
     ]
     metadatas = [
         {
             "tenant": f"t{i % 1_000}",
-            "kind": i % 10 and 1,
+            "kind": int(i % 10 > 0),
             "price": float(price),
             "path": f"/docs/{i}.md",
         }
         for i, price in enumerate(rng.random(FILTERED_ROWS))
     ]
-    kb, queries = Collection(folder), corpus.queries[:200]
+    kb = Collection(folder)
+    queries = corpus.queries[:200]
     kb.add([""] * FILTERED_ROWS, vectors=vectors, metadatas=metadatas)
     kb.optimize()
     warm(kb, queries)

@@ -21,6 +21,8 @@ Searcher = Callable[[Any], list[str]]
 
 
 class Run(NamedTuple):
+    """What one system returned for each query, and how long it took."""
+
     found: list[Any]
     times: list[float]  # In milliseconds.
 

@@ -37,8 +37,10 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=-150, help="the first of 150 queries")
     options = parser.parse_args()
     corpus, other = map(load, options.folders)
-    passages, queries = corpus.passages, corpus.queries[options.first :][:150]
-    rng, flat = np.random.default_rng(0), np.concatenate(corpus.passages)
+    passages = corpus.passages
+    queries = corpus.queries[options.first :][:150]
+    rng = np.random.default_rng(0)
+    flat = np.concatenate(passages)
 
     kb = add(Collection(), passages)
     check("as they are", kb, queries)

@@ -31,13 +31,16 @@ from benchmarks.simulation import SAMPLE, Simulation
 from colplug import Collection
 from colplug.utils.arrays import Array
 
-EXACT_QUERIES = 200
+EXACT_QUERIES = 60
+FILTERED_EXACT_QUERIES = 20
 FILTERS = {"0.1%": 1, "10%": 100, "90%": 900}
 
 
 def load(source: Path, folder: Path, size: int) -> None:
-    simulation, making = Simulation(source), 0.0
-    kb, batches, start = Collection(folder), simulation.batches(size), time.perf_counter()
+    batches = Simulation(source).batches(size)
+    kb = Collection(folder)
+    making = 0.0
+    start = time.perf_counter()
     while True:
         batch, seconds = timed(lambda: next(batches, None))
         making += seconds
@@ -51,53 +54,72 @@ def load(source: Path, folder: Path, size: int) -> None:
     report(f"{size}, stored", vectors=kb.info().vectors, disk_MB=folder_bytes(folder) / 1e6)
 
 
-def reopen(folder: Path, size: int, query: Array, cached: bool) -> None:
+def reopen(folder: Path, size: int, query: Array) -> None:
+    """With the table's files out of the page cache."""
     import lancedb  # noqa: F401 - importing is not reopening.
 
-    for path in () if cached else filter(Path.is_file, folder.rglob("*")):
+    for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     seconds = timed(lambda: Collection(folder).search(query))[1]
-    report(f"{size}, reopening to the first hit", seconds=seconds, in_page_cache=cached)
+    report(f"{size}, reopening to the first hit", seconds=seconds)
 
 
 def serve(folder: Path, size: int, queries: list[Array], questions: list[str]) -> None:
-    early = run(searcher(kb := Collection(folder)), queries[-15:])
+    kb = Collection(folder)
+    early = run(searcher(kb), queries[-15:])
     report(f"{size}, the first 15 searches", median_ms=early.median)
-    plain = run(searcher(warm(kb, queries)), queries[:500])
+    report(f"{size}, filling the cache", seconds=timed(lambda: warm(kb, queries))[1])
+    plain = run(searcher(kb), queries[:500])
     report(f"{size}, search", median_ms=plain.median, p95_ms=plain.percentile(95))
     exact = run(searcher(kb, exact=True), queries[:EXACT_QUERIES])
     report(f"{size}, exact", median_ms=exact.median, overlap=overlap(plain.found, exact.found))
+    with_filters(kb, size, queries[500:700])
+    report(f"{size}, serving", unpageable_MB=memory("RssAnon"))
+    from_text(kb, size, questions[700:])
+    with_writes(kb, size, queries)
+    kb.close()
+
+
+def with_filters(kb: Collection, size: int, queries: list[Array]) -> None:
     filters = {label: {"shard": {"$lt": limit}} for label, limit in FILTERS.items()}
     systems = {label: searcher(kb, filter=each) for label, each in filters.items()}
-    runs = race(systems | {"plain": searcher(kb)}, queries[500:700])
+    runs = race(systems | {"plain": searcher(kb)}, queries)
     for label, each in filters.items():
-        exact = run(searcher(kb, filter=each, exact=True), queries[500:550])
+        exact = run(searcher(kb, filter=each, exact=True), queries[:FILTERED_EXACT_QUERIES])
         ratio = runs[label].median / runs["plain"].median
         share = overlap(runs[label].found, exact.found)
         report(f"{size}, filter keeping {label}", of_plain=ratio, overlap=share)
-    report(f"{size}, serving", unpageable_MB=memory("RssAnon"))
-    # Hybrid search needs text. The encoder remembers these queries, so its time is left out.
-    kb.encoder.encode_queries(asked := questions[500:800])
-    runs = race({"plain": searcher(kb), "hybrid": searcher(kb, mode="hybrid")}, asked)
-    ratio = runs["hybrid"].median / runs["plain"].median
-    whole = run(searcher(kb), questions[800:900]).median
-    whole = run(searcher(kb, mode="hybrid"), questions[900:1_000]).median / whole
-    report(f"{size}, hybrid, with encoding", of_plain=whole)
-    report(f"{size}, hybrid", of_plain=ratio, unpageable_MB_with_the_model=memory("RssAnon"))
 
+
+def from_text(kb: Collection, size: int, questions: list[str]) -> None:
+    """Hybrid search against MaxSim. The encoder remembers the questions, so its time is left out."""
+    kb.encoder.encode_queries(questions)
+    systems = {mode: searcher(kb, mode=mode) for mode in ("maxsim", "hybrid")}
+    race(systems, questions[:20])
+    runs = race(systems, questions)
+    exact = run(searcher(kb, exact=True), questions[:FILTERED_EXACT_QUERIES])
+    report(
+        f"{size}, from text",
+        maxsim_ms=runs["maxsim"].median,
+        hybrid_ms=runs["hybrid"].median,
+        ratio=runs["hybrid"].median / runs["maxsim"].median,
+        hybrid_overlap=overlap(runs["hybrid"].found, exact.found),
+        unpageable_MB_with_the_model=memory("RssAnon"),
+    )
+
+
+def with_writes(kb: Collection, size: int, queries: list[Array]) -> None:
     def write(i: int) -> None:
         if i % 2:
             kb.delete([f"new {i - 1}"])
         else:
-            kb.add(
-                ["a new passage"], ids=[f"new {i}"], vectors=[np.concatenate(queries[i : i + 4])]
-            )
+            vectors = np.concatenate(queries[i : i + 4])
+            kb.add(["a new passage"], ids=[f"new {i}"], vectors=[vectors])
         kb.search(queries[i], 10)
 
     writes = run(write, range(2, 102), warm_up=range(2))
     report(f"{size}, one write, then a search", median_ms=writes.median, worst_ms=max(writes.times))
-    kb.close()
 
 
 def compare_sizes(work: Path, sizes: list[int], queries: list[Array]) -> None:
@@ -114,9 +136,11 @@ def squeeze(folder: Path, queries: list[Array], megabytes: int) -> None:
 
 
 def compare_with_real(simulation: Simulation) -> None:
-    queries, real = simulation.queries[:300], simulation.real()
-    for label, batch in (("real", real), ("simulated", next(simulation.batches(SAMPLE, SAMPLE)))):
-        (kb := Collection()).add(batch.texts, ids=batch.ids, vectors=batch.vectors)
+    queries = simulation.queries[:300]
+    batches = {"real": simulation.real(), "simulated": next(simulation.batches(SAMPLE, SAMPLE))}
+    for label, batch in batches.items():
+        kb = Collection()
+        kb.add(batch.texts, ids=batch.ids, vectors=batch.vectors)
         result = run(searcher(warm(kb, queries)), queries)
         flat = np.concatenate(batch.vectors[:2_000])
         report(
@@ -131,12 +155,15 @@ def compare_with_real(simulation: Simulation) -> None:
 
 
 def compare_with_tachiom(simulation: Simulation, folder: Path, size: int) -> None:
-    queries, vectors, tokens = simulation.queries[:200], [], []
+    queries = simulation.queries[:200]
+    vectors = []
+    tokens = []
     for batch in simulation.batches(size):
         vectors += [each.astype(np.float16) for each in batch.vectors]
         tokens += batch.tokens
     truth = exhaustive(queries, vectors).astype(str).tolist()
-    ids, saved = list(map(str, range(size))), folder.with_name(f"tachiom-{size}.bin")
+    ids = list(map(str, range(size)))
+    saved = folder.with_name(f"tachiom-{size}.bin")
     doing = "loading" if saved.exists() else "building"
     index, seconds = timed(lambda: peers.Tachiom(ids, vectors, tokens, saved))
     report(f"{size}, {doing} tachiom's index", seconds=seconds)
@@ -171,8 +198,7 @@ def main() -> None:
         if not (folder := options.work / str(size)).exists():
             in_new_process(load, options.folder, folder, size)
         if size in options.sizes:
-            for cached in (False, True):
-                in_new_process(reopen, folder, size, simulation.queries[-1], cached)
+            in_new_process(reopen, folder, size, simulation.queries[-1])
             in_new_process(serve, folder, size, simulation.queries, simulation.questions)
         if size == options.tachiom:
             compare_with_tachiom(simulation, folder, size)

@@ -26,12 +26,17 @@ from colplug import Collection
 
 Points = dict[str, list[tuple[float, float]]]  # For each system: median latency and overlap.
 SLOW_QUERIES = 30
+TUNING_QUERIES = 100
 TUNED_OVERLAP = 0.93
 
 
 class Benchmark:
+    """One corpus in a colplug table, to be raced against each peer."""
+
     def __init__(self, corpus: Corpus, folder: Path) -> None:
-        self.corpus, self.folder, self.queries = corpus, folder, corpus.queries
+        self.corpus = corpus
+        self.folder = folder
+        self.queries = corpus.queries
         self.points: Points = {}
         self._build(folder / "compile", 1_000).search(self.queries[0])
         self.kb, self.seconds = timed(lambda: self._build(folder / "colplug", len(corpus.ids)))
@@ -39,7 +44,8 @@ class Benchmark:
         warm(self.kb, self.queries)
 
     def _build(self, folder: Path, rows: int) -> Collection:
-        corpus, kb = self.corpus, Collection(folder)
+        corpus = self.corpus
+        kb = Collection(folder)
         kb.add(corpus.texts[:rows], ids=corpus.ids[:rows], vectors=corpus.passages[:rows])
         kb.search(self.queries[0])
         return kb
@@ -55,7 +61,8 @@ class Benchmark:
         return share
 
     def colplug(self) -> None:
-        truth, plain = self.corpus.truth, searcher(self.kb)
+        truth = self.corpus.truth
+        plain = searcher(self.kb)
         report("exhaustive, unquantized", **{"nDCG@10": self.corpus.ndcg(truth)})
         report("colplug, from vectors to searchable", seconds=self.seconds)
         for effort in (1, 0.1, 0.3, 3):
@@ -74,7 +81,8 @@ class Benchmark:
         report("colplug, two threads against one", throughput=float(np.median(gains)))
 
     def against_tachiom(self) -> None:
-        corpus, tokens = self.corpus, token_ids(self.corpus.texts)
+        corpus = self.corpus
+        tokens = token_ids(corpus.texts)
         index, seconds = timed(lambda: peers.Tachiom(corpus.ids, corpus.passages, tokens))
         report("tachiom, build", seconds=seconds, colplug_is_faster_by=seconds / self.seconds)
         both = {"colplug": searcher(self.kb), "tachiom": index.searcher()}
@@ -82,7 +90,8 @@ class Benchmark:
         self.note("tachiom", "defaults", runs["tachiom"], runs["colplug"])
         with one_core():
             runs = race(both, self.queries[:300])
-        ours, theirs = runs["colplug"].median, runs["tachiom"].median
+        ours = runs["colplug"].median
+        theirs = runs["tachiom"].median
         report("one core", colplug_ms=ours, tachiom_ms=theirs, colplug_is_faster_by=theirs / ours)
         deep = run(index.searcher(100), self.queries[:100])
         report(
@@ -91,7 +100,7 @@ class Benchmark:
         good = []
         for centroids, scored in itertools.product((5, 10, 20), (20, 35, 50, 75, 100, 200)):
             search = index.searcher(k_centroids=centroids, k_docs_to_score=scored)
-            result = run(search, self.queries[:200])
+            result = run(search, self.queries[:TUNING_QUERIES])
             share = overlap(result.found, corpus.truth)
             self.points["tachiom"].append((result.median, share))
             if share >= TUNED_OVERLAP:
@@ -112,13 +121,14 @@ class Benchmark:
         systems = {"colplug": searcher(self.kb, exact=True)}
         if importlib.util.find_spec("maxsim_cpu"):
             systems["peer"] = peers.maxsim_cpu(self.corpus.ids, self.corpus.passages)
-        runs = race(systems, self.queries[:150])
+        runs = race(systems, self.queries[:SLOW_QUERIES])
         self.note("colplug, exact", "all rows", runs["colplug"])
         if "peer" in runs:
             self.note("maxsim-cpu, exhaustive", "all rows", runs["peer"], runs["colplug"])
 
     def against_lancedb(self) -> None:
-        corpus, some = self.corpus, self.queries[:SLOW_QUERIES]
+        corpus = self.corpus
+        some = self.queries[:SLOW_QUERIES]
         index, seconds = timed(lambda: peers.LanceIndex(self.folder, corpus.ids, corpus.passages))
         report("LanceDB, build", seconds=seconds)
         for factor in (None, 5):
@@ -131,7 +141,8 @@ class Benchmark:
 def draw(points: Points, title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    axes = (figure := Figure(figsize=(7.5, 3.8), layout="constrained")).subplots()
+    figure = Figure(figsize=(7.5, 3.8), layout="constrained")
+    axes = figure.subplots()
     for system, measured in points.items():
         front = []  # The settings that no quicker one beats.
         for point in sorted(measured):

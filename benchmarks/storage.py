@@ -16,6 +16,7 @@ CHOICES: list[tuple[Storage, float]] = [
     ("int2", 1),
     ("int2", 1.5),
     ("int1", 1),
+    ("int1", 1.5),
 ]
 
 

@@ -142,9 +142,8 @@ def _digest(files: Iterable[Path]) -> str:
     for file in sorted(files):
         target = file.resolve()
         if target.parent.name == "blobs" and _SHA256.fullmatch(target.name):
-            digest.update(
-                bytes.fromhex(target.name)
-            )  # The hub's cache names weights by their hash.
+            # The hub's cache names weights by their hash.
+            digest.update(bytes.fromhex(target.name))
         else:
             with target.open("rb") as contents:
                 digest.update(hashlib.file_digest(contents, "sha256").digest())

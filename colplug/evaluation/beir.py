@@ -17,6 +17,8 @@ MEASURES = ("nDCG@10", "R@10", "RR@10")
 
 @dataclass(frozen=True)
 class TestCollection:
+    """Passages, queries, and which passages answer which queries."""
+
     name: str
     passages: dict[str, str]  # By id: the title, a space, and the text.
     queries: dict[str, str]  # Only those with judgements.
@@ -43,12 +45,14 @@ def read_beir(folder: Path, *, sample: int | None = None, split: str = "test") -
     With `sample`, keep that many queries: always the same ones.
     """
     judgements = _read_judgements(folder / "qrels" / f"{split}.tsv")
-    passages, queries = (_read_texts(folder / f"{n}.jsonl") for n in ("corpus", "queries"))
+    passages = _read_texts(folder / "corpus.jsonl")
+    queries = _read_texts(folder / "queries.jsonl")
     judged = [query for query in queries if query in judgements]
     if not judged:
         raise ValueError(f"No query in {folder} has a judgement in qrels/{split}.tsv.")
     wanted = {passage for query in judged for passage in judgements[query]}
-    if len(absent := wanted - passages.keys()) == len(wanted):
+    absent = wanted - passages.keys()
+    if absent == wanted:
         raise ValueError(f"No passage in {folder} has a judgement in qrels/{split}.tsv.")
     if absent:
         logger.warning("The corpus lacks %d judged passages, such as %r.", len(absent), min(absent))
@@ -60,6 +64,7 @@ def read_beir(folder: Path, *, sample: int | None = None, split: str = "test") -
 
 
 def _located(path: Path) -> Path:
+    """The file itself, or else its gzipped form."""
     for candidate in (path, path.with_name(path.name + ".gz")):
         if candidate.exists():
             return candidate
@@ -71,8 +76,10 @@ def _located(path: Path) -> Path:
 
 def _read_texts(path: Path) -> dict[str, str]:
     texts: dict[str, str] = {}
-    for number, record in read_records(path := _located(path)):
-        key, body = record.get("_id", record.get("id")), record.get("text")
+    path = _located(path)
+    for number, record in read_records(path):
+        key = record.get("_id", record.get("id"))
+        body = record.get("text")
         if key is None or not isinstance(body, str):
             raise ValueError(f'{path}, line {number}: expected "_id" and "text".')
         text = f"{record.get('title') or ''} {body}".strip()
@@ -83,7 +90,8 @@ def _read_texts(path: Path) -> dict[str, str]:
 
 def _read_judgements(path: Path) -> dict[str, dict[str, int]]:
     judgements: dict[str, dict[str, int]] = {}
-    lines = read_text(path := _located(path)).split("\n")
+    path = _located(path)
+    lines = read_text(path).split("\n")
     for number, row in enumerate(csv.reader(lines, delimiter="\t"), 1):
         cells = [cell.strip() for cell in row if cell.strip()]
         try:

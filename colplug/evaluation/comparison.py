@@ -27,6 +27,8 @@ _WARM_UP = 10
 
 
 class Options(NamedTuple):
+    """The table to evaluate, and the other systems to compare it with."""
+
     uri: Path | None = None  # Keeps the vectors. Without it they go in a temporary folder.
     name: str = "eval"
     model: Model | None = None
@@ -38,6 +40,8 @@ class Options(NamedTuple):
 
 
 class System(BaseModel):
+    """One way of searching, as measured."""
+
     name: str
     measures: dict[str, float]
     median_ms: float
@@ -48,6 +52,8 @@ class System(BaseModel):
 
 
 class Comparison(BaseModel):
+    """Every system's results on one test collection."""
+
     name: str
     passages: int
     queries: int
@@ -55,6 +61,7 @@ class Comparison(BaseModel):
 
 
 def compare(data: TestCollection, options: Options) -> Comparison:
+    """Index the passages, and run each system on every query."""
     require_extra("ir_measures", "eval")
     if options.reranker and not options.dense:
         raise ValueError("A reranker needs a single-vector model to rerank. Name one with --dense.")
@@ -126,7 +133,8 @@ def _run(data: TestCollection, name: str, search: Callable[[str], list[str]], si
     for passage in itertools.islice(data.passages.values(), _WARM_UP):
         if (warm_up := f"about {passage[:60]}") not in texts:
             search(warm_up)
-    rankings, times = {}, []
+    rankings = {}
+    times = []
     for text in tqdm(texts, unit=" queries", delay=2, leave=False, disable=None):
         start = time.perf_counter()
         rankings[text] = search(text)

@@ -39,6 +39,8 @@ class PassageTokens(NamedTuple):
 
 
 class TokenMatches(NamedTuple):
+    """What MaxSim matched in one passage."""
+
     matches: list[Match]
     total: float  # What all of the query's vectors contribute, markers included.
     tokens: Tokens
@@ -142,6 +144,5 @@ def _choose_shown(
         return text_tokens, text_strength
     other_tokens, other_strength = best_among(beside_text)
     is_as_good = text_strength >= np.minimum(_AS_GOOD * other_strength, other_strength)
-    return np.where(is_as_good, text_tokens, other_tokens), np.maximum(
-        text_strength, other_strength
-    )
+    shown = np.where(is_as_good, text_tokens, other_tokens)
+    return shown, np.maximum(text_strength, other_strength)

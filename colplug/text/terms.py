@@ -88,6 +88,8 @@ _SOUND_WEIGHT = 0.25  # For a letter or syllable among others. A Chinese charact
 
 
 class Term(NamedTuple):
+    """What BM25 counts, and how much it weighs in a query."""
+
     text: str
     weight: float
 
