@@ -18,12 +18,14 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import chosen_parts, report, timed
+from benchmarks.vector_cache import CachingEncoder
 from colplug import Collection, Hit, Passage
 from colplug.encoding.encoder import DEFAULT_MODEL
 
 MODELS = (DEFAULT_MODEL, "fast")
 TOP = 4
 UNCHANGED_FILES = 10_000
+EACH_OBJECT = 'if type == "array" then .[] else .[][] end'  # In jq: of an array, bare or wrapped.
 
 
 def stock_loader(path: Path) -> Any:
@@ -39,10 +41,12 @@ def stock_loader(path: Path) -> Any:
             return loaders.Docx2txtLoader(path)
         case ".csv":
             return loaders.CSVLoader(path)
+        case ".tsv":
+            return loaders.CSVLoader(path, csv_args={"delimiter": "\t"})
         case ".json":
-            return loaders.JSONLoader(path, jq_schema=".[][]", text_content=False)
+            return loaders.JSONLoader(path, jq_schema=EACH_OBJECT, text_content=False)
         case ".ipynb":
-            return loaders.NotebookLoader(path, include_outputs=True)
+            return loaders.NotebookLoader(path, include_outputs=True, max_output_length=2_000)
         case ".epub" | ".pptx" | ".xlsx":
             return None
     return loaders.TextLoader(path, encoding="utf-8")
@@ -96,7 +100,7 @@ def answers(folder: Path) -> None:
             "add_files": Collection.add_files,
             "LangChain": add_with_langchain,
         }.items():
-            kb = Collection(model=model)
+            kb = Collection(model=CachingEncoder(model))
             add(kb, folder / "files")
             rankings = kb.search_many([each["question"] for each in questions], TOP)
             right = [

@@ -21,11 +21,13 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measure import report
+from benchmarks.vector_cache import CachingEncoder
 from colplug import Collection, Hit, split_text
+from colplug.encoding.encoder import DEFAULT_MODEL
 from colplug.evaluation.beir import TestCollection, read_beir
 
 BUDGETS = (2_000, 4_000)
-SETTINGS = ["400/0", "600/0", "800/0", "1000/0", "1500/0", "600/150", "1000/200"]
+SETTINGS = ["1000/0", "400/0", "700/0", "1500/0", "1000/200"]
 SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|\n|\Z)", re.DOTALL)
 
 
@@ -85,7 +87,7 @@ def share_read(target: Span, text: str, hits: list[Hit], budget: int) -> float:
     return 1 - len(unread) / total
 
 
-def indexed(texts: dict[str, str], size: int, overlap: int, model: str | None) -> Collection:
+def indexed(texts: dict[str, str], size: int, overlap: int, model: str) -> Collection:
     passages = []
     metadatas = []
     for name, text in texts.items():
@@ -96,7 +98,7 @@ def indexed(texts: dict[str, str], size: int, overlap: int, model: str | None) -
             earliest = start + len(passage) - overlap
             passages.append(passage)
             metadatas.append({"name": name, "start": start})
-    kb = Collection(model=model)
+    kb = Collection(model=CachingEncoder(model))
     kb.add(passages, metadatas=metadatas)
     return kb
 
@@ -106,7 +108,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--model")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--settings", nargs="+", default=SETTINGS, help="Each is SIZE/OVERLAP.")
     options = parser.parse_args()
     data = read_beir(options.folder)

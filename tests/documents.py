@@ -36,8 +36,8 @@ def pdf(pages, *, title=None, bookmarks=(), password=False):
         if runs == PICTURE:
             drawing = b"q 500 0 0 700 50 50 cm BI /W 1 /H 1 /BPC 8 /CS /G ID x EI Q"
         else:
-            template = b"BT /F %d Tf %d %d Td %s Tj ET\n"
-            drawing = b"".join(template % (size, x, y, _string(text)) for x, y, size, text in runs)
+            template = b"BT /F %d Tf %d %d Td [%s] TJ ET\n"
+            drawing = b"".join(template % (size, x, y, _spaced(text)) for x, y, size, text in runs)
         packed = zlib.compress(drawing)
         objects[page_id] = b"<</Type/Page/Parent 2 0 R/Contents %d 0 R>>" % (page_id + 1)
         stream = b"<</Filter/FlateDecode/Length %d>>\nstream\n%s\nendstream"
@@ -67,6 +67,11 @@ def pdf(pages, *, title=None, bookmarks=(), password=False):
     trailer = b"<</Size %d/Root 1 0 R/Info 4 0 R%s>>" % (size, lock if password else b"")
     ending = b"xref\n0 %d\n%strailer\n%s\nstartxref\n%d\n%%%%EOF\n"
     return body + ending % (size, table, trailer, len(body))
+
+
+def _spaced(text):
+    """A tab leaves a wide gap inside one run, as TeX does between the cells of a table."""
+    return b" -3000 ".join(map(_string, text.split("\t")))
 
 
 def _string(text):

@@ -12,7 +12,9 @@ import pytest
 
 from colplug import Collection, Passage
 from colplug.cli import main
+from colplug.ingest import watching
 from colplug.ingest.splitting import split_text
+from tests import documents
 from tests.documents import write
 
 TEXT = "# Café\n\nCrème brûlée costs €5 – it’s “naïve”.\nA second line."
@@ -138,6 +140,41 @@ def test_an_unreadable_file_is_named_and_the_rest_go_on(index, name, content, ca
     done = index(name, "good.md")
     assert done.status == 1 and name in done.err and cause in done.err
     assert stored() == {"good.md": "apple"}
+
+
+def test_bad_pdfs_among_good_ones_are_named_and_a_hit_cites_its_page(run, index):
+    pages = [documents.lines("apple"), documents.lines("tiger")]
+    files = {
+        "docs/damaged.pdf": documents.pdf(pages)[:100],
+        "docs/good.pdf": documents.pdf(pages),
+        "docs/locked.pdf": documents.pdf(pages, password=True),
+        "docs/scan.pdf": documents.pdf([documents.PICTURE]),
+    }
+    write(files)
+    done = index("docs")
+    assert done.status == 1 and "1 indexed, 0 unchanged, 0 removed, 3 unreadable" in done.out
+    assert "damaged.pdf: it is damaged" in done.err
+    assert "locked.pdf: it is protected by a password" in done.err
+    assert "scan.pdf: it has no text. If it is scanned" in done.err
+    assert "good.pdf, page 2" in run("search", "kb", "tiger", "-k", 1).out
+
+
+def test_watch_starts_on_an_empty_folder_and_stops_at_an_interrupt(index, monkeypatch):
+    changes = [{"docs/a.md": "apple"}, {"docs/a.md": "banana"}]
+    next_change = watching._next_change
+
+    def change_or_interrupt(paths, indexed):
+        if not changes:
+            raise KeyboardInterrupt
+        write(changes.pop(0))
+        return next_change(paths, indexed)
+
+    monkeypatch.setattr(watching, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(watching, "_next_change", change_or_interrupt)
+    Path("docs").mkdir()
+    done = index("docs", "--watch")
+    assert done.status == 0 and done.out.count("1 indexed") == 2
+    assert stored() == {"a.md": "banana"}
 
 
 def test_a_file_that_turns_unreadable_keeps_its_passages(index):

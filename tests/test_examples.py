@@ -1,6 +1,7 @@
 """Every example script runs, and so does the code of the core's docs."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,18 @@ def test_the_code_of_a_page_runs(page, expected, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.startswith(expected)
 
 
+def test_the_code_of_the_page_on_documents_cites_a_page(tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "examples/sample", tmp_path / "examples/sample")
+    expected = "9 indexed, 0 unchanged, 0 removed, 0 unreadable, 0 skipped\n"
+    expected += f"{tmp_path / 'examples/sample/manual.pdf'} 2\n"
+    test_the_code_of_a_page_runs("docs/documents.md", expected, tmp_path, monkeypatch, capsys)
+
+
+def anchor_of(heading):
+    """As GitHub makes it, without the punctuation."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def test_links_in_the_docs_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
@@ -51,6 +64,4 @@ def test_links_in_the_docs_lead_somewhere():
             assert target.exists(), f"{page.name}: {path}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-                assert anchor in [h.lower().replace(" ", "-") for h in headings], (
-                    f"{page}: {anchor}"
-                )
+                assert anchor in map(anchor_of, headings), f"{page}: {anchor}"

@@ -101,6 +101,16 @@ def test_plain_text_has_underlined_and_numbered_headings(read):
     ]
 
 
+def test_a_label_goes_with_the_section_that_it_names(read):
+    passages = read(
+        "a.rst", "Guide\n=====\n\n.. _care:\n\nCare\n----\n\napple\n\n.. _end:\n\nEnd\n---\n\nfig"
+    )
+    assert cited(passages, "heading", "line") == [
+        ("Guide > Care", 1, "Guide\n=====\n\n.. _care:\n\nCare\n----\n\napple"),
+        ("Guide > End", 11, ".. _end:\n\nEnd\n---\n\nfig"),
+    ]
+
+
 PYTHON = """\
 import os
 
@@ -152,6 +162,12 @@ def test_code_is_cut_at_definitions(read, name, code, expected):
     assert "".join("".join(p.text for p in passages).split()) == "".join(code.split())
 
 
+def test_a_definition_keeps_a_comment_of_several_lines(read):
+    stop = "/* Stops the pump.\n\n   It is safe\nto call twice. */\nvoid stop(void) {\n  off();\n}"
+    passages = read("a.c", f"void start(void) {{\n  on();\n}}\n\n{stop}", chunk_size=90)
+    assert cited(passages[1:], "heading", "line") == [("stop", 5, stop)]
+
+
 def test_a_pdf_is_cited_by_page_without_its_running_lines(read):
     bodies = [
         [
@@ -187,6 +203,31 @@ def test_a_pdf_s_bookmarks_are_its_headings(read):
 
 def test_a_pdf_s_table_keeps_its_cells_apart(read):
     assert_whole_table(read("a.pdf", documents.pdf([lines(*map(tuple, PARTS))]), chunk_size=200))
+
+
+def test_so_does_one_whose_rows_are_single_runs(read):
+    file = documents.pdf([lines(*map("\t".join, PARTS))])
+    assert_whole_table(read("a.pdf", file, chunk_size=200))
+
+
+def test_aligned_code_in_a_pdf_is_not_a_table(read):
+    [passage] = read("a.pdf", documents.pdf([lines("int\tsize;", "char\tmark;", "long\ttotal;")]))
+    assert passage.text == "int size;\nchar mark;\nlong total;"
+
+
+def test_a_broken_word_is_spelled_as_elsewhere_on_its_page(read):
+    page = lines("Call Read-", "File on MS-", "DOS, as ReadFile is quick.")
+    [passage] = read("a.pdf", documents.pdf([page]))
+    assert passage.text == "Call ReadFile on MS-DOS, as ReadFile is quick."
+
+
+def test_page_numbers_go_in_all_their_forms(read):
+    heads = ["i", "CONTENTS ii", "1", "Chapter 1. Chains 2", "Chapter 2. Tyres 3"]
+    bodies = ["apple", "banana", "cherry", "delta", "eagle"]
+    pages = [lines(head, top=760) + lines(body) for head, body in zip(heads, bodies, strict=True)]
+    assert [p.text for p in read("a.pdf", documents.pdf(pages))] == bodies
+    close = [lines(body, str(number), top=60) for number, body in enumerate(bodies, 1)]
+    assert [p.text for p in read("b.pdf", documents.pdf(close))] == bodies
 
 
 def test_what_only_looks_like_a_running_line_stays(read):
@@ -284,6 +325,24 @@ def test_slides_keep_their_numbers(read):
         (1, "Sales", "# Sales\n\nUp again\n\nSmile here."),
         (3, None, "Grouped\n\n|  | May | June |\n|---|---|---|\n| Bikes | 3 | 4.5 |"),
     ]
+
+
+def test_slides_lose_a_footer_that_was_typed_into_a_box(read):
+    deck = pptx.Presentation()
+    bottom = deck.slide_height - 100
+    for number in (1, 2, 3):
+        shapes = deck.slides.add_slide(deck.slide_layouts[6]).shapes
+        boxes = [
+            (bottom // 2, "Sales"),
+            (0, f"{7 * number} bikes"),
+            (bottom, f"Acme, {number} / 3"),
+        ]
+        for top, text in boxes:
+            shapes.add_textbox(0, top, 9, 9).text_frame.text = text
+    file = io.BytesIO()
+    deck.save(file)
+    texts = [p.text for p in read("a.pptx", file.getvalue())]
+    assert texts == [f"Sales\n\n{count} bikes" for count in (7, 14, 21)]
 
 
 def workbook(fill):
@@ -412,6 +471,9 @@ def far_cell(book):
         ("a.html", "<div>" * 5_000 + "apple", "nested too deeply"),
         ("a.csv", 'a,b\n1,"open\n2,3\n', "line 2: a quoted cell"),
         ("a.json", '[{"text": "a"},\n{"text": }]', "line 2: it is not JSON"),
+        ("a.jsonl", '[\n{"text": "a"}\n]', "ends in .json"),
+        ("a.jsonl", '{"text": "a"}\n{"text": }', "line 2: it is not JSON (Expecting value, col"),
+        ("a.xlsx", b"", "not what its name says."),
         ("a.json", '{"debug": true}', "not an array"),
         ("a.ipynb", '{"worksheets": []}', "version 4"),
     ],

@@ -86,11 +86,17 @@ def _outline(source: list[str]) -> list[_Line]:
     enclosing: list[tuple[int, str]] = []  # The indent and the name of each open definition.
     names: tuple[str, ...] = ()
     preamble = 0  # How many lines of comments and decorators stand right above this one.
+    comments = _block_comment_lines(source)
     for number, line in enumerate(source):
         if not (code := line.lstrip()):
-            preamble = 0
+            preamble = preamble if number in comments else 0
             continue
         indent = len(line) - len(code)
+        if number in comments:
+            rank = _LINE if source[number - 1].strip() else _PARAGRAPH
+            lines.append(_Line(number, (rank, indent), names))
+            preamble += 1
+            continue
         while enclosing and indent <= enclosing[-1][0] and not code.startswith(_CONTINUATION):
             enclosing.pop()
             if code.startswith(("}", "end")):  # This line still belongs to it.
@@ -118,6 +124,19 @@ def _outline(source: list[str]) -> list[_Line]:
         if indent > lines[index - 1].rank[1]:
             lines[index] = lines[index]._replace(rank=(_LINE, indent))
     return lines
+
+
+def _block_comment_lines(source: list[str]) -> set[int]:
+    """The lines that go on with a comment that "/*" opened at the start of an earlier one."""
+    inside: set[int] = set()
+    opened = None
+    for number, line in enumerate(source):
+        if opened is None and line.lstrip().startswith("/*"):
+            opened = number
+        if opened is not None and "*/" in line:
+            inside.update(range(opened + 1, number + 1))
+            opened = None
+    return inside
 
 
 def _defined_name(code: str) -> str | None:

@@ -90,13 +90,25 @@ def parse_records(
     for line in _FILLED_LINE.finditer(text):
         number += text.count("\n", counted, line.start())
         counted = line.end()
+        if line[0].startswith("["):
+            raise ValueError(
+                f"{path}, line {number}: expected a JSON object, not an array. "
+                "If the whole file is one array, give it a name that ends in .json."
+            )
         try:
             record = json.loads(line[0].rstrip(), strict=False)
+        except json.JSONDecodeError as error:
+            raise not_json(path, number, error) from None
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{path}, line {number}: it is not JSON ({error}).") from None
         if not isinstance(record, dict):
             raise ValueError(f"{path}, line {number}: expected a JSON object.")
         yield number, record
+
+
+def not_json(path: Path, line: int, error: json.JSONDecodeError) -> ValueError:
+    """The error to raise, with the file's line in place of the parser's own count."""
+    return ValueError(f"{path}, line {line}: it is not JSON ({error.msg}, column {error.colno}).")
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ _CELL_BORDER = re.compile(r"(?<!\\)\|")
 _LINK = re.compile(r"!?\[([^\[\]]*)\]\([^()]*\)")
 
 _RULE = re.compile(r"([-=~^*#+\"'`_])\1{2,}")
+_LABEL = re.compile(r"\.\. _[^:]+:")  # In reStructuredText, it names the section below it.
 _NUMBERED = re.compile(
     r"(\d{1,2}(?:\.\d{1,2})+|Chapter\s\d{1,3})[.:]?\s+[^\W\d_].{0,80}(?<![.,;:\d])"
 )
@@ -127,6 +128,8 @@ def plain_blocks(text: str) -> list[Block]:
     blocks: list[Block] = []
     done = 0
     for start, stop, name, level in _plain_headings(lines):
+        if start - 2 >= done and _LABEL.fullmatch(lines[start - 2]):
+            start -= 2  # The label, and the blank line under it.
         blocks += _text_between(lines, done, start)
         blocks.append(Heading(name, level, "\n".join(lines[start:stop]), Location(line=start + 1)))
         done = stop

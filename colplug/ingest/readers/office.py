@@ -76,6 +76,8 @@ def _parse(path: Path, data: bytes) -> anydoc.Document:
         return anydoc.to_document(data)
     except anydoc.EncryptedError:
         raise ValueError(f"{path}: {PASSWORD}") from None
+    except anydoc.UnsupportedError:
+        raise ValueError(f"{path}: it is damaged, or not what its name says.") from None
     except anydoc.ResourceLimitError as error:
         raise ValueError(f"{path}: it is too large to read ({error}).") from None
 

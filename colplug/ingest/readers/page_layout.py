@@ -12,6 +12,7 @@ from colplug.ingest.tables import table_of
 MARGIN_LINES = 2  # At each end of a page, this many lines can be running headers or footers.
 _MARGIN = 0.18  # The share of a page's height, at each end, in which they can stand.
 _REPEATS = 3  # On this many pages, or on all.
+_SET_APART = 1.6  # Times the size of the body's type, from a running line to the body.
 _SAME_HEIGHT = 3  # Points.
 _HEADING_SIZE = 1.15  # Times the size of the body's type.
 _LONGEST_HEADING = 120
@@ -19,6 +20,7 @@ _PARAGRAPH_GAP = 1.25  # Times the usual distance between lines.
 _FEWEST_ROWS = 3
 _FEWEST_CONTENTS_LINES = 4
 _NUMBER = re.compile(r"(?<!\d)\d{1,5}(?!\d)")
+_FRONT_PAGE_NUMBER = re.compile(r"(?i:contents )?[ivx]{1,5}(?i: contents)?")
 _CONTENTS_LINE = re.compile(r"\. ?\. ?\. ?(\d{1,4})$")
 # Among those, the list's own heading, and chapters, which often have no dots.
 _CONTENTS_EXTRA = re.compile(r"(table of )?contents|\d{1,2}\.? \D{1,80} \d{1,4}", re.IGNORECASE)
@@ -74,6 +76,7 @@ def without_furniture(pages: list[Page]) -> list[Page]:
     for page, margin, repeated in zip(pages, margins, running, strict=True):
         dropped = repeated + _contents_lines(page, len(pages))
         dropped += [line for line in margin if _height(line) in usual]
+        dropped += [line for line in margin if _FRONT_PAGE_NUMBER.fullmatch(line.text)]
         identities = set(map(id, dropped))
         cleaned.append(page._replace(lines=[x for x in page.lines if id(x) not in identities]))
     return cleaned if any(page.lines for page in cleaned) else pages
@@ -89,7 +92,8 @@ def _margin_lines(page: Page, body_size: float) -> list[Line]:
         for count in range(min(MARGIN_LINES, len(inward)), 0, -1):
             last = inward[count - 1]
             gap = abs(last.top - inward[count].top) if count < len(inward) else margin
-            if gap > 1.6 * body_size:
+            is_a_number = count == 1 and last.text.isdecimal()
+            if gap > _SET_APART * body_size or is_a_number:
                 found += inward[:count]
                 break
     return [
@@ -102,11 +106,14 @@ def _margin_lines(page: Page, body_size: float) -> list[Line]:
 
 
 def _repeat_keys(line: Line, page: int) -> Iterator[tuple[object, ...]]:
-    """Two lines share a key if they are level, and the same but for a number that counts pages."""
+    """Two lines share a key if they are level, and the same but for a number that counts pages.
+
+    If that number opens or ends them, the rest may differ, as it often names the chapter.
+    """
     yield _height(line), line.text
     for number in itertools.islice(_NUMBER.finditer(line.text), 8):
         around = line.text[: number.start()], line.text[number.end() :]
-        yield _height(line), around, int(number[0]) - page
+        yield _height(line), around if all(around) else None, int(number[0]) - page
 
 
 def _height(line: Line) -> int:
@@ -221,7 +228,8 @@ def _runs(lines: list[Line]) -> Iterator[tuple[bool, list[Line]]]:
     for width, group in itertools.groupby(lines, lambda line: len(line.cells)):
         run = list(group)
         is_a_list = all(len(line.cells[0]) == 1 for line in run)  # Its first cells are bullets.
-        if width == 1 or len(run) < _FEWEST_ROWS or is_a_list:
+        is_code = any(line.text.endswith(";") for line in run)  # Declarations are often aligned.
+        if width == 1 or len(run) < _FEWEST_ROWS or is_a_list or is_code:
             prose += run
             continue
         if prose:

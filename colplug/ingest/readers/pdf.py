@@ -7,8 +7,8 @@ import math
 import re
 from pathlib import Path
 
-import pypdfium2 as pdfium
-import pypdfium2.raw as raw
+import pypdfium2 as pdfium  # type: ignore[import-untyped]
+import pypdfium2.raw as raw  # type: ignore[import-untyped]
 
 from colplug.ingest.blocks import Content, numbers_in_words, one_line
 from colplug.ingest.options import Options
@@ -22,7 +22,9 @@ PDFIUM_LOCK = Lock()  # PDFium is not thread-safe, even for different documents.
 
 _BROKEN_WORD = re.compile(r"(\w{0,40})[\ufffe\x02](\w{0,40})")  # PDFium's mark for "-" and a break.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
-_CELL_GAP = 1.2  # A gap in a line that is this many times the size of its type parts two cells.
+_SPACES = re.compile(" +")
+# A gap of this many times the size of the type parts two cells. Two typewriter spaces are less.
+_CELL_GAP = 1.25
 _MOST_CELLS = 40
 # What programs put in place of a title.
 _NO_TITLE = re.compile(r"^(untitled|microsoft |powerpoint|slide \d|document\d*$)|\.\w{3,4}$", re.I)
@@ -90,8 +92,9 @@ def _lines(characters: pdfium.PdfTextPage) -> list[Line]:
         first = raw.FPDFText_GetCharIndexFromTextIndex(characters, start)
         last = raw.FPDFText_GetCharIndexFromTextIndex(characters, start + _units(text) - 1)
         size = min(_type_size(characters, first), _type_size(characters, last))
-        cuts = _cell_starts(characters, first, last, size) if len(text) == _units(text) else []
-        bounds = [0, *(cut - start for cut in cuts if 0 < cut - start < len(text)), len(text)]
+        is_one_to_one = last - first + 1 == len(text)  # PDFium's characters are those of the text.
+        cuts = _cell_starts(characters, text, first, size) if is_one_to_one else []
+        bounds = [0, *cuts, len(text)]
         cells = [_mended(text[a:b], page_text) for a, b in itertools.pairwise(bounds)]
         if any(cells):
             baselines = _baseline(characters, first), _baseline(characters, last)
@@ -117,19 +120,17 @@ def _baseline(characters: pdfium.PdfTextPage, index: int) -> float:
     return y.value
 
 
-def _cell_starts(characters: pdfium.PdfTextPage, first: int, last: int, size: float) -> list[int]:
-    """The offsets in the page's text at which a line goes on after a wide gap."""
+def _cell_starts(characters: pdfium.PdfTextPage, text: str, first: int, size: float) -> list[int]:
+    """The offsets at which a line goes on after a wide gap. `first` is its first character."""
     starts = []
-    count = raw.FPDFText_CountRects(characters, first, last - first + 1) if 0 <= first < last else 0
-    right_before = math.inf
-    for index in range(count if count > 1 else 0):
-        left, bottom, right, top = characters.get_rect(index)
-        if left - right_before > _CELL_GAP * size and len(starts) < _MOST_CELLS:
-            found = characters.get_index(left, (bottom + top) / 2, size / 2, size)
-            if found is not None:
-                starts.append(raw.FPDFText_GetTextIndexFromCharIndex(characters, found))
-        right_before = right
-    return sorted(set(starts))
+    before = raw.FS_RECTF()
+    after = raw.FS_RECTF()
+    for space in _SPACES.finditer(text):
+        raw.FPDFText_GetLooseCharBox(characters.raw, first + space.start() - 1, before)
+        raw.FPDFText_GetLooseCharBox(characters.raw, first + space.end(), after)
+        if after.left - before.right > _CELL_GAP * size:
+            starts.append(space.end())
+    return starts[:_MOST_CELLS]
 
 
 def _mended(text: str, page_text: str) -> str:
@@ -137,8 +138,10 @@ def _mended(text: str, page_text: str) -> str:
 
     def joined(word: re.Match[str]) -> str:
         hyphenated = f"{word[1]}-{word[2]}"
-        is_compound = not word[2][:1].islower() or hyphenated in page_text
-        return hyphenated if is_compound else word[1] + word[2]
+        whole = word[1] + word[2]
+        if hyphenated in page_text:
+            return hyphenated
+        return whole if word[2][:1].islower() or whole in page_text else hyphenated
 
     if "\ufffe" in text or "\x02" in text:
         text = _BROKEN_WORD.sub(joined, text)

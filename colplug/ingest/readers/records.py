@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from colplug.ingest.blocks import Content, NotADocumentError, Row, Table, one_line
 from colplug.ingest.options import Options
-from colplug.ingest.text_files import composed, parse_records, read_records, read_text
+from colplug.ingest.text_files import composed, not_json, parse_records, read_records, read_text
 from colplug.ingest.versions import digest
 
 _TEXT_KEYS = ("text", "content", "contents", "page_content")
@@ -108,7 +108,7 @@ def read_json(path: Path, options: Options) -> Records | Content:
         value = json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
-            raise ValueError(f"{path}, line {error.lineno}: it is not JSON ({error}).") from None
+            raise not_json(path, error.lineno, error) from None
         objects = list(_by_line(parse_records(text, path)))  # JSON Lines under another name.
     else:
         items = enumerate(_array_in(value, options), 1)

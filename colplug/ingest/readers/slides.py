@@ -1,5 +1,6 @@
 """Reads PowerPoint files, with their tables, charts' data and speaker's notes."""
 
+import collections
 import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -29,6 +30,10 @@ _RUNNING = {
     PP_PLACEHOLDER.HEADER,
     PP_PLACEHOLDER.SLIDE_NUMBER,
 }
+_MARGIN = 0.1  # The share of a slide's height, at each end, in which a running line can stand.
+_FEWEST_REPEATS = 3
+
+_MarginKey = tuple[int, str]  # A text box's top, and its text without the slide's number.
 
 
 def read_slides(path: Path, options: Options) -> Content:
@@ -36,11 +41,17 @@ def read_slides(path: Path, options: Options) -> Content:
     blocks: list[Block] = []
     titles: list[str] = []
     only_pictures: list[int] = []
+    running = _running_boxes(deck)
     for number, slide in enumerate(deck.slides, 1):
         location = Location(page=number)
         title = slide.shapes.title
         titles.append(one_line(title.text) if title is not None and title.has_text_frame else "")
-        body = list(_blocks((shape for shape in slide.shapes if shape != title), location))
+        shapes = (
+            shape
+            for shape in slide.shapes
+            if shape != title and (number, shape.shape_id) not in running
+        )
+        body = list(_blocks(shapes, location))
         if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame) is not None:
             body += _text_blocks(notes.text, location)
 
@@ -56,6 +67,27 @@ def read_slides(path: Path, options: Options) -> Content:
     if only_pictures:
         omitted = f"there are only pictures on {numbers_in_words('slide', only_pictures)}."
     return Content(blocks, titles[0] if titles else None, omitted)
+
+
+def _running_boxes(deck: Any) -> set[tuple[int, int]]:
+    """Headers and footers that were typed into text boxes, each as its slide's number and its id.
+
+    They stand in the margin of most slides, and differ at most in the slide's number.
+    """
+    height = deck.slide_height or 0
+    boxes: dict[_MarginKey, dict[int, int]] = collections.defaultdict(dict)
+    for number, slide in enumerate(deck.slides, 1):
+        for shape in slide.shapes:
+            if shape.is_placeholder or not shape.has_text_frame or shape.top is None:
+                continue
+            middle = shape.top + shape.height / 2
+            if _MARGIN * height < middle < (1 - _MARGIN) * height:
+                continue
+            text = shape.text_frame.text
+            for form in (text, text.replace(str(number), "", 1)):
+                boxes[shape.top, form][number] = shape.shape_id
+    needed = max(_FEWEST_REPEATS, len(deck.slides) // 2 + 1)
+    return {box for found in boxes.values() if len(found) >= needed for box in found.items()}
 
 
 def _blocks(shapes: Iterable[Any], location: Location) -> Iterator[Block]:

@@ -42,7 +42,7 @@ def read_html(path: Path, options: Options) -> Content:
     root = etree.fromstring(decode(data, path, code_page).encode() or b" ", parser)
     if root is None:
         return Content([])
-    if any(error.level_name == "FATAL" for error in parser.error_log):  # type: ignore[attr-defined]
+    if any(error.level_name == "FATAL" for error in parser.error_log):
         raise ValueError(f"{path}: it is damaged, or its elements are nested too deeply.")
     title = one_line(root.findtext("head/title") or "")
     _remove_furniture(root, in_content=False)
@@ -55,7 +55,7 @@ def read_html(path: Path, options: Options) -> Content:
 def _remove_furniture(parent: Element, *, in_content: bool) -> None:
     for element in parent.iterchildren("*"):
         if _is_furniture(element, in_content):
-            element.clear(keep_tail=True)
+            element.clear(keep_tail=True)  # type: ignore[call-arg]  # The stubs lack it.
         else:
             is_content = element.tag in ("main", "article", "section")
             _remove_furniture(element, in_content=in_content or is_content)
