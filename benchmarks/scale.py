@@ -93,7 +93,7 @@ def with_filters(kb: Collection, size: int, queries: list[Array]) -> None:
 
 
 def from_text(kb: Collection, size: int, questions: list[str]) -> None:
-    """Hybrid search against MaxSim. The encoder remembers the questions, so its time is left out."""
+    """Hybrid search against MaxSim. The encoder has seen the questions, so it takes no time."""
     kb.encoder.encode_queries(questions)
     systems = {mode: searcher(kb, mode=mode) for mode in ("maxsim", "hybrid")}
     race(systems, questions[:20])

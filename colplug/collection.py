@@ -285,7 +285,7 @@ class Collection:
 
         Args:
             query: Text, or a (tokens, dimension) array. A blank query lists passages, at score 0.
-            k: How many. There are fewer only if fewer match.
+            k: How many. There are fewer only if the filter or an option leaves fewer.
             filter: A dict, a function of the metadata, or a tree from `colplug.filters`.
             options: `mode` and the other `SearchOptions`.
         """

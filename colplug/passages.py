@@ -49,7 +49,7 @@ class Highlight(BaseModel):
 
 
 class Hit(Passage):
-    """A passage that a search found. A higher score is better."""
+    """A passage that a search found. A higher score is better, and by default it is from 0 to 1."""
 
     score: float
     highlights: tuple[Highlight, ...] = ()

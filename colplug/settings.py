@@ -58,6 +58,6 @@ class Info(BaseModel):
     passages: int
     vectors: int
     table_bytes: int
-    """The files of the table, old versions and its text index included."""
+    """The files of the table, old versions included."""
     index_bytes: int
-    """The saved search index."""
+    """The saved indexes, of centroids and of words."""

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from colplug import Collection, scoring
 from colplug.index.budget import SearchBudget
-from colplug.index.candidates import NO_BONUS, IndexedPassages, ScoringCentroids, find_candidates
+from colplug.index.candidates import NO_BM25, IndexedPassages, ScoringCentroids, find_candidates
 from colplug.index.kmeans import QuantizedRows
 from colplug.index.postings import InvertedLists
 from colplug.index.shortlist import choose_shortlist, signatures_of
@@ -32,9 +32,9 @@ def indexed(entries, offsets, means):
 
 
 @pytest.mark.parametrize("tokens", [3, 32, 75])
-@pytest.mark.parametrize("with_bonus", [False, True])
+@pytest.mark.parametrize("with_bm25", [False, True])
 @pytest.mark.parametrize(("inverted", "cores"), [(False, 1), (True, 1), (True, 3)])
-def test_candidates_are_the_best_estimates(tokens, with_bonus, inverted, cores):
+def test_candidates_are_the_best_estimates(tokens, with_bm25, inverted, cores):
     rng = np.random.default_rng(tokens)
     centroids, means = (QuantizedRows.of(0.7 * unit(rng.normal(size=(n, 64)))) for n in (512, 400))
     own = [rng.choice(512, rng.integers(20, 60), replace=False) for _ in range(400)]
@@ -42,18 +42,20 @@ def test_candidates_are_the_best_estimates(tokens, with_bonus, inverted, cores):
     offsets = offsets_of(list(map(len, own)))
     query = maxsim.prepare(unit(rng.normal(size=(tokens, 64))), CODEC)
     mask = rng.random(400) < 0.8
-    bonus = (rng.random(400) ** 30).astype(np.float32) * with_bonus
+    bm25_part = (rng.random(400) ** 30).astype(np.float32) * with_bm25
     slots, estimates, _ = find_candidates(
         query,
         ScoringCentroids(*centroids, 0.71),
         indexed(entries, offsets, means),
         InvertedLists.empty(512).extended(entries, offsets[:351]) if inverted else None,
         mask,
-        bonus if with_bonus else NO_BONUS,
-        budget(candidates=50, cores=cores, postings_per_token=360, centroid_scored=100),
+        bm25_part if with_bm25 else NO_BM25,
+        budget(candidates=50, cores=cores, postings_per_token=360, max_scored_by_centroids=100),
     )
     index = map(scoring.IndexEntry, means.vectors(), map(centroids.vectors, own))
-    expected = bonus + [scoring.estimate(query.vectors[:tokens], entry) / tokens for entry in index]
+    expected = bm25_part + [
+        scoring.estimate(query.vectors[:tokens], entry) / tokens for entry in index
+    ]
     assert estimates == pytest.approx(expected[slots], abs=0.003)
     assert len(set(slots)) == 50
     assert mask[slots].all()
@@ -74,7 +76,7 @@ def test_passages_that_get_no_vote_are_scanned_if_too_few_do():
         indexed(entries, offsets, means),
         InvertedLists.empty(32).extended(entries, offsets[:5_951]),
         entries > 0,
-        NO_BONUS,
+        NO_BM25,
         budget(candidates=20, postings_per_token=1_800),
     )
     assert entries[shortlist.slots].tolist() == [1] * 20

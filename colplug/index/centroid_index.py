@@ -1,4 +1,7 @@
-"""The centroid index: what each slot is described by, kept up with the table, and saved."""
+"""The centroid index: what each slot is described by, kept up with the table, and saved.
+
+An *entry* is one centroid of one passage.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,11 +9,11 @@ import numpy as np
 
 from colplug.index.budget import SearchBudget
 from colplug.index.candidates import IndexedPassages, find_candidates
-from colplug.index.centroids import JOB_VECTORS, Centroids, Entries
+from colplug.index.centroids import JOB_VECTORS, Centroids, PassageSummaries
 from colplug.index.postings import InvertedLists
 from colplug.index.shortlist import Shortlist, signatures_of
 from colplug.quantization.codec import even_parts
-from colplug.quantization.maxsim import Query
+from colplug.quantization.maxsim import PreparedQuery
 from colplug.snapshots.cache import Cache
 from colplug.snapshots.derived_files import match_saved
 from colplug.snapshots.loaded import READ_VECTORS
@@ -26,6 +29,7 @@ from colplug.utils.arrays import (
 from colplug.utils.parallel import spread
 
 UNLISTED_ENTRIES = 200_000  # New passages are scanned until they have this many entries.
+_STEP_VECTORS = 4 * READ_VECTORS  # Described in one step of catching up, by several threads.
 
 
 class CentroidIndex(PerSlot):
@@ -45,9 +49,14 @@ class CentroidIndex(PerSlot):
         self.inverted_lists = InvertedLists.empty(len(centroids.scoring.rows))
 
     def shortlist(
-        self, query: Query, mask: Mask, matching: int, bonus: Floats, budget: SearchBudget
+        self,
+        query: PreparedQuery,
+        mask: Mask,
+        matching_count: int,
+        bm25_part: Floats,
+        budget: SearchBudget,
     ) -> Shortlist:
-        """The candidates among the `matching` slots of `mask`."""
+        """The candidates among the slots of `mask`, which number `matching_count`."""
         passages = IndexedPassages(
             entries=self._entries.values,
             offsets=self._offsets.values,
@@ -55,9 +64,11 @@ class CentroidIndex(PerSlot):
             mean_steps=self._mean_steps.values,
             signatures=self._signatures.values,
         )
-        entries_to_scan = int(passages.offsets[len(mask)]) * matching / len(mask)
+        entries_to_scan = int(passages.offsets[len(mask)]) * matching_count / len(mask)
         lists = self._current_lists() if entries_to_scan > budget.scan_entries else None
-        return find_candidates(query, self._centroids.scoring, passages, lists, mask, bonus, budget)
+        return find_candidates(
+            query, self._centroids.scoring, passages, lists, mask, bm25_part, budget
+        )
 
     def _current_lists(self) -> InvertedLists:
         """The inverted lists, made on first use and extended once too much is missing from them."""
@@ -68,25 +79,25 @@ class CentroidIndex(PerSlot):
                 self.inverted_lists = self.inverted_lists.extended(self._entries.values, offsets)
             return self.inverted_lists
 
-    def _stops(self, slots: Slots) -> Iterator[int]:
+    def _step_ends(self, slots: Slots) -> Iterator[int]:
         first = self.size
-        return (first + part.stop for part in even_parts(slots.lengths[first:], 4 * READ_VECTORS))
+        return (first + part.stop for part in even_parts(slots.lengths[first:], _STEP_VECTORS))
 
     def _extend(self, slots: Slots, which: Ints, live: Mask) -> None:
-        def describe(job: slice) -> Entries:
+        def describe(job: slice) -> PassageSummaries:
             packed = self._cache.vectors(slots, which[job])
             return self._centroids.describe(packed, slots.table.codec)
 
-        nothing = Entries(
+        nothing = PassageSummaries(
             self._entries.values[:0], which[:0], self._means.values[:0], self._mean_steps.values[:0]
         )
         jobs = even_parts(slots.lengths[which], JOB_VECTORS) if len(which) else []
         parts = [nothing, *spread(describe, jobs)]
-        self._append(Entries(*map(np.concatenate, zip(*parts, strict=True))), live)
+        self._append(PassageSummaries(*map(np.concatenate, zip(*parts, strict=True))), live)
 
-    def _append(self, new: Entries, live: Mask) -> None:
+    def _append(self, new: PassageSummaries, live: Mask) -> None:
         """Add a slot for each of `live`. The true ones get the `new` entries."""
-        self._entries.extend(new.centroids)
+        self._entries.extend(new.centroid_ids)
         self._means.extend(scatter(new.means, live))
         self._mean_steps.extend(scatter(new.mean_steps, live))
         self._signatures.extend(scatter(signatures_of(new.means), live))
@@ -112,8 +123,8 @@ class CentroidIndex(PerSlot):
         index = CentroidIndex(Centroids(arrays), cache)
         saved = match_saved(arrays["stamps"], slots)
         counts = arrays["counts"].astype(np.int64)
-        entries = Entries(
-            centroids=_kept_runs(arrays["entries"], counts, saved.rows),
+        entries = PassageSummaries(
+            centroid_ids=_kept_runs(arrays["entries"], counts, saved.rows),
             counts=counts[saved.rows],
             means=arrays["means"][saved.rows],
             mean_steps=arrays["steps"][saved.rows],

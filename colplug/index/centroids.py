@@ -14,7 +14,7 @@ from colplug.index.kmeans import QuantizedRows, TwoLevelKMeans, train
 from colplug.index.postings import CENTROID_BLOCK
 from colplug.quantization.codec import Codec, Packed, centre, even_parts
 from colplug.simd.jit import kernel
-from colplug.simd.tiles import round_up
+from colplug.simd.tiles import ROW_ZERO, round_up
 from colplug.snapshots.cache import Cache
 from colplug.snapshots.slots import Slots
 from colplug.utils.arrays import (
@@ -35,14 +35,13 @@ _USUAL_WIDTH = 128
 _TRAINING_VECTORS = 2_500_000
 JOB_VECTORS = 50_000  # What one thread reads and assigns at a time.
 _CACHED_VECTORS = 2_048  # Unpacked at a time, so that they stay in the CPU's cache.
-_ZERO_BYTE = 128  # Stands for 0 in a quantized row.
 _RMS_KEY = "reach"  # The name under which saved indexes hold each cluster's RMS length.
 
 
-class Entries(NamedTuple):
-    """The index's entries for some passages."""
+class PassageSummaries(NamedTuple):
+    """What the index keeps of some passages."""
 
-    centroids: Array  # Each passage's distinct centroids, end to end.
+    centroid_ids: Array  # Each passage's distinct centroids, end to end.
     counts: Ints  # (passages,): how many each has.
     means: Bytes  # (passages, width): its mean less the table's, quantized.
     mean_steps: Floats  # (passages,)
@@ -90,10 +89,10 @@ class Centroids:
         }
         return Centroids(arrays)
 
-    def describe(self, packed: Packed, codec: Codec) -> Entries:
+    def describe(self, packed: Packed, codec: Codec) -> PassageSummaries:
         residuals, means = _residuals(packed, codec)
         centroids, counts = _distinct(self._kmeans.assign(residuals), packed.lengths, self._count)
-        return Entries(centroids, counts, *QuantizedRows.of(means - self.origin))
+        return PassageSummaries(centroids, counts, *QuantizedRows.of(means - self.origin))
 
 
 def _centroid_count(vectors: int, width: int) -> int:
@@ -106,7 +105,7 @@ def _centroid_count(vectors: int, width: int) -> int:
 
 def _for_scoring(rows: Bytes, cluster_rms: Floats) -> ScoringCentroids:
     """A centroid is shorter than its members, so it is scored at their typical length."""
-    lengths = np.sqrt(np.square(rows.astype(np.int16) - _ZERO_BYTE, dtype=np.float32).sum(1))
+    lengths = np.sqrt(np.square(rows.astype(np.int16) - ROW_ZERO, dtype=np.float32).sum(1))
     padding = round_up(len(rows), CENTROID_BLOCK) - len(rows)
     return ScoringCentroids(
         rows=np.pad(rows, ((0, padding), (0, 0))),

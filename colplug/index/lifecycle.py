@@ -134,10 +134,6 @@ class Indexer:
         self._files.save(key, snapshot, loaded.index.to_arrays(snapshot))
 
 
-def index_files(backend: Backend) -> dict[str, int]:
-    return DerivedFiles(backend, "index", _LAYOUT, len(_Key._fields)).sizes()
-
-
 def _vectors_after(snapshot: Snapshot, stamp: int) -> int:
     """How many live vectors were written after a stamp."""
     first = np.searchsorted(snapshot.stamps, min(stamp, snapshot.last_stamp), "right")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colplug.index.estimates import TABLE_TOKENS
+from colplug.quantization.maxsim import QUERY_BLOCK
 from colplug.simd.jit import helper, kernel
 from colplug.simd.vector import at, load, maximum, prefetch, splat, store
 from colplug.utils.arrays import Array, Bytes, Ints, Mask
@@ -18,7 +18,7 @@ from colplug.utils.parallel import in_parts, spread
 CENTROID_BLOCK = 32  # Probes are looked for only in the blocks of centroids with the best peaks.
 SHARD_SLOTS = 1 << 16
 MAX_VOTES = 65_535
-_LEVELS = 256  # The values of a byte in the similarity table.
+_LEVELS = 256  # The values of a byte in `similarities`.
 _SPARE_BLOCKS = 8  # Looked at beyond those that lists of the mean length would need.
 
 # A probe packs, from the top: a centroid, a byte for the worth of its vote, and a byte that names
@@ -27,6 +27,7 @@ _CENTROID_SHIFT = 16
 _WORTH_SHIFT = 8
 _WORTH_MASK = 0xFF00
 _VOTER_MASK = 0xFF
+_VOTERS = 255  # The names that a byte has for tokens. 0 is for a slot with no votes.
 
 # How many probes ahead memory is asked for.
 _STARTS_AHEAD = 8
@@ -99,49 +100,51 @@ def _invert(entries: Array, offsets: Ints, centroids: int) -> tuple[Array, Array
 
 
 @kernel
-def choose_probes(table: Bytes, first: int, stop: int, sizes: Ints, postings: int) -> Ints:
+def choose_probes(similarities: Bytes, first: int, stop: int, sizes: Ints, postings: int) -> Ints:
     """For each query token, its best centroids, best first, whose lists hold about `postings`.
 
-    `table`, of shape (centroids, 32), holds the similarities of the tokens from `first` to `stop`.
-    A probe's vote is worth as much as its centroid beats the token's last one.
+    `similarities`, of shape (centroids, 32), are those of the tokens from `first` to `stop`. A vote
+    is worth its centroid's similarity, less the token's cut-off.
     """
-    peaks = _block_peaks(table)
-    blocks_wanted = _SPARE_BLOCKS + postings * len(table) // sizes.sum()
+    peaks = _block_peaks(similarities)
+    blocks_wanted = _SPARE_BLOCKS + postings * len(similarities) // sizes.sum()
     histogram = np.empty(_LEVELS, np.int64)
-    found = np.empty(len(table), np.int64)
+    found = np.empty(len(similarities), np.int64)
     probes = found[:0]
     for lane in range(stop - first):
+        # First a rough cut-off, from the blocks' peaks, which finds a few hundred centroids.
         histogram[:] = 0
         for block in range(len(peaks)):
             histogram[peaks[block, lane]] += 1
-        floor = threshold(histogram, blocks_wanted)
+        block_floor = threshold(histogram, blocks_wanted)
 
         size = 0
         for block in range(len(peaks)):
-            if peaks[block, lane] > floor:
+            if peaks[block, lane] > block_floor:
                 for centroid in range(block * CENTROID_BLOCK, (block + 1) * CENTROID_BLOCK):
                     found[size] = centroid
-                    size += table[centroid, lane] > floor
+                    size += similarities[centroid, lane] > block_floor
 
+        # Then the true cut-off, from the sizes of those centroids' lists.
         histogram[:] = 0
         for centroid in found[:size]:
-            histogram[table[centroid, lane]] += sizes[centroid]
+            histogram[similarities[centroid, lane]] += sizes[centroid]
         below_the_best = threshold(histogram, 1) - 1  # The best list is read, however long.
-        floor = max(floor, min(threshold(histogram, postings), below_the_best))
-        voter = 1 + (first + lane) % _VOTER_MASK
-        probes = _with_probes(probes, found[:size], table[:, lane], floor, voter)
+        probe_floor = max(block_floor, min(threshold(histogram, postings), below_the_best))
+        voter = 1 + (first + lane) % _VOTERS
+        probes = _with_probes(probes, found[:size], similarities[:, lane], probe_floor, voter)
     return probes
 
 
 @helper
-def _block_peaks(table: Bytes) -> Bytes:
+def _block_peaks(similarities: Bytes) -> Bytes:
     """Each query token's best similarity in each block of centroids: (blocks, 32)."""
-    peaks = np.empty((len(table) // CENTROID_BLOCK, TABLE_TOKENS), np.uint8)
+    peaks = np.empty((len(similarities) // CENTROID_BLOCK, QUERY_BLOCK), np.uint8)
     for block in range(len(peaks)):
-        peak = splat(np.uint8(0), TABLE_TOKENS)
+        peak = splat(np.uint8(0), QUERY_BLOCK)
         for centroid in range(block * CENTROID_BLOCK, (block + 1) * CENTROID_BLOCK):
-            peak = maximum(peak, load(table, TABLE_TOKENS * centroid, TABLE_TOKENS))
-        store(peaks, TABLE_TOKENS * block, peak)
+            peak = maximum(peak, load(similarities, QUERY_BLOCK * centroid, QUERY_BLOCK))
+        store(peaks, QUERY_BLOCK * block, peak)
     return peaks
 
 

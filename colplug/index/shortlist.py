@@ -12,10 +12,10 @@ import numpy as np
 
 from colplug.index.budget import SearchBudget
 from colplug.simd.jit import helper, inline, kernel
+from colplug.simd.tiles import ROW_ZERO
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, Mask
 
 SIGNATURE_BITS = 128
-_ZERO_BYTE = 128  # Stands for 0 in a quantized row.
 _COPY_DISTANCE = 0.15  # The share of differing signature bits up to which a passage is a copy.
 _RECENT = 32  # Copies have like estimates, so only this many originals above one are compared.
 _BINS = 2_048  # Of the counting sort. A shortlist need not be in perfect order.
@@ -23,17 +23,21 @@ _INFINITY = np.float32(3e38)
 
 
 class Shortlist(NamedTuple):
-    """Candidates in the order in which to score them: a sample of originals, then the best."""
+    """Candidates in the order in which to score them.
+
+    The best `min_rescored` originals come first, as the stop rule learns the estimates' error from
+    them. The rest follow by their estimates.
+    """
 
     slots: Ints
     estimates: Floats
-    is_original: Mask
+    is_original: Mask  # False for a near-copy of a better candidate.
 
 
 def signatures_of(means: Bytes) -> Array:
     """The signs of quantized mean vectors: (passages, 2) uint64. Like means have like signs."""
     signs = np.zeros((len(means), SIGNATURE_BITS), bool)
-    signs[:, : means.shape[1]] = means[:, :SIGNATURE_BITS] > _ZERO_BYTE
+    signs[:, : means.shape[1]] = means[:, :SIGNATURE_BITS] > ROW_ZERO
     return np.packbits(signs, axis=1).view(np.uint64)
 
 
@@ -63,7 +67,8 @@ def _choose(
     for j in descending(estimates):
         if originals == size:
             break
-        low, high = signatures[slots[j], 0], signatures[slots[j], 1]
+        low = signatures[slots[j], 0]
+        high = signatures[slots[j], 1]
         original = _find_near(recent, min(originals, _RECENT), low, high, distance)
         kept[originals + copies] = j
         is_original[originals + copies] = original < 0

@@ -70,7 +70,7 @@ class _Scope(NamedTuple):
     mean_length: float
 
 
-class _Query(NamedTuple):
+class _QueryTerms(NamedTuple):
     """A query's distinct terms, looked up in a scope."""
 
     terms: list[str]
@@ -155,7 +155,7 @@ def _measured(segments: Sequence[PlacedSegment], mask: Mask) -> _Scope:
     return _Scope(mask, inside, count, max(total_length, 1) / max(count, 1))
 
 
-def _look_up(words: list[Word], scope: _Scope) -> _Query:
+def _look_up(words: list[Word], scope: _Scope) -> _QueryTerms:
     weights: dict[str, float] = {}
     for word in words:
         for term, weight in word.terms:
@@ -170,7 +170,7 @@ def _look_up(words: list[Word], scope: _Scope) -> _Query:
     idfs = np.log((scope.row_count + 1) / (holders + 0.5))
     weighted = idfs * list(weights.values())
     total = weighted.sum()
-    return _Query(list(weights), lists, idfs / total, (weighted / total).astype(np.float32))
+    return _QueryTerms(list(weights), lists, idfs / total, (weighted / total).astype(np.float32))
 
 
 def _postings(
@@ -188,7 +188,7 @@ def _postings(
     )
 
 
-def _matches(query: _Query, scope: _Scope, slots: Ints) -> Floats:
+def _matches(query: _QueryTerms, scope: _Scope, slots: Ints) -> Floats:
     """(terms, slots): what each slot would score if the term were all of the query."""
     matches = np.zeros((len(query.terms), len(slots)), np.float32)
     scores = np.zeros(len(scope.mask), np.float32)

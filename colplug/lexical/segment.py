@@ -18,6 +18,8 @@ MOST_FREQUENCY = 255  # BM25 has all but stopped counting long before.
 
 
 class Segment(NamedTuple):
+    """The posting lists of some rows."""
+
     stamps: Ints  # (rows,)
     lengths: Array  # (rows,) int32: how many terms each row has, with repeats.
     terms: Array  # (terms,) uint64: their hashes, ascending.

@@ -75,7 +75,7 @@ class Codec:
     Attributes:
         code_bytes: The bytes of one token's codes. 0 in `float16` storage.
         row_bytes: The bytes of one stored token.
-        rotated: The dimension after rotation, which fills the codes. 0 in `float16` storage.
+        rotated_dimension: The dimension that fills the codes. 0 in `float16` storage.
         mean_size, mean_type: The length and the type of a passage's mean in the table.
         levels: Each code's level, as a byte of a row for `int8_tile`.
     """
@@ -94,15 +94,17 @@ class Codec:
         else:
             self.code_bytes = 0
             self.row_bytes = dimension * self.bits // 8
-        self.rotated = self.code_bytes * 8 // self.bits
-        self.width = round_up(max(self.rotated, dimension), GROUP)
-        self.mean_size = self.rotated + 1 if self.spec.byte_means else self.rotated
+        self.rotated_dimension = self.code_bytes * 8 // self.bits
+        self.width = round_up(max(self.rotated_dimension, dimension), GROUP)
+        self.mean_size = (
+            self.rotated_dimension + 1 if self.spec.byte_means else self.rotated_dimension
+        )
         self.mean_type = np.dtype(np.int8 if self.spec.byte_means else np.float16)
 
     @functools.cached_property
     def rotation(self) -> Floats:
         """Rounds of sign flips and the orthonormal DCT-II, as panels. Signs repeat if too few."""
-        size = self.rotated
+        size = self.rotated_dimension
         steps = np.arange(size)
         dct = np.cos(np.pi / size * np.outer(steps + 0.5, steps)) * np.sqrt(2 / size)
         dct[:, 0] /= np.sqrt(2)
@@ -137,7 +139,7 @@ class Codec:
         dtype = np.float32 if self.spec.quantized else np.float16
         flat = np.concatenate([np.zeros((0, self.dimension)), *passages], dtype=dtype)
         flat = np.ascontiguousarray(flat)
-        exact_means = np.zeros((len(passages), self.rotated), np.float32)
+        exact_means = np.zeros((len(passages), self.rotated_dimension), np.float32)
         if not self.spec.quantized:
             return Packed(flat.view(np.uint8), offsets[:-1], lengths, exact_means.astype(dtype))
         flat = self.rotate(flat)

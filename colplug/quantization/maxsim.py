@@ -40,49 +40,53 @@ from colplug.simd.vector import (
 )
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, TokenVectors
 
-_QUERY_BLOCK = 32  # Candidate generation reads this many query tokens at a time.
+QUERY_BLOCK = 32  # Candidate generation reads this many query tokens at a time.
 _CHUNK = 32  # Stored tokens that are unpacked at a time.
 _LINE_BYTES = 64  # Of the CPU's cache.
 _NOT_KEPT = np.empty((0, 0), np.float32)
 
 
-class Query(NamedTuple):
-    """A query in the kernels' space, padded with zero vectors to a multiple of 32."""
+class PreparedQuery(NamedTuple):
+    """A query in each form that a kernel reads, padded with zero vectors to a multiple of 32.
+
+    A *panel* holds 16 vectors side by side, one to a SIMD lane: see `colplug.simd.tiles`.
+    """
 
     tokens: int
-    vectors: Floats  # (padded tokens, width); rounded as in `panels`, unless storage is float16
-    lanes: Floats  # The same as float panels: (padded tokens / 16, width, 16)
-    panels: Array  # The same as int8 panels: (padded tokens / 16, panel bytes)
-    steps: Floats  # What one level of `panels` and `tables` is worth: (padded tokens,)
-    tables: Bytes  # The same as tables for `int1` storage, or no columns: (padded tokens, bytes)
+    vectors: Floats  # (padded tokens, width); rounded to int8, unless storage is float16
+    float_panels: Floats  # (padded tokens / 16, width, 16)
+    int8_panels: Array  # (padded tokens / 16, panel bytes)
+    steps: Floats  # (padded tokens,): the quantization step, which one integer level is worth
+    sign_lookups: Bytes  # (padded tokens, bytes) for `int1` storage; otherwise it has no columns
 
 
 _QueryArrays = tuple[Floats, Floats, Array, Floats, Bytes]
 Operands = tuple[int, Floats, Array, Floats, Bytes, Bytes, Ints, Ints, Array, int, Bytes]
+"""A `PreparedQuery` without its `vectors`, then a `Packed`, then the codec's bits and levels."""
 
 
-def prepare(vectors: TokenVectors, codec: Codec) -> Query:
-    """A query of (tokens, dimension) vectors, ready to be scored. They may have any length."""
+def prepare(vectors: TokenVectors, codec: Codec) -> PreparedQuery:
+    """A query of (tokens, dimension) vectors, ready to be scored. Their norms need not be 1."""
     if not codec.spec.quantized:
         return prepare_rotated(codec.rotate(vectors), codec)
     plain = np.require(vectors, np.float32, ["C", "W"])
     arrays = _rotate_and_prepare(plain, codec.rotation, codec.bits, codec.code_bytes)
-    return Query(len(vectors), *arrays)
+    return PreparedQuery(len(vectors), *arrays)
 
 
-def prepare_rotated(vectors: Floats, codec: Codec) -> Query:
+def prepare_rotated(vectors: Floats, codec: Codec) -> PreparedQuery:
     """As `prepare`, for (tokens, width) vectors that are in the kernels' space already."""
-    return Query(len(vectors), *_prepare(vectors, codec.bits, codec.code_bytes))
+    return PreparedQuery(len(vectors), *_prepare(vectors, codec.bits, codec.code_bytes))
 
 
-def score(query: Query, packed: Packed, codec: Codec) -> Floats:
+def score(query: PreparedQuery, packed: Packed, codec: Codec) -> Floats:
     """Each passage's MaxSim divided by the number of query vectors; -inf if it has no vectors."""
     scores = np.empty(len(packed.starts), np.float32)
     _match_range(operands(query, packed, codec), 0, len(scores), scores, _NOT_KEPT)
     return scores
 
 
-def best_per_token(query: Query, packed: Packed, codec: Codec) -> Floats:
+def best_per_token(query: PreparedQuery, packed: Packed, codec: Codec) -> Floats:
     """Each query token's best similarity in each passage: (passages, query.tokens).
 
     A row's mean is the passage's `score`. A passage with no vectors has -inf throughout.
@@ -93,9 +97,9 @@ def best_per_token(query: Query, packed: Packed, codec: Codec) -> Floats:
     return best[:, : query.tokens]
 
 
-def operands(query: Query, packed: Packed, codec: Codec) -> Operands:
+def operands(query: PreparedQuery, packed: Packed, codec: Codec) -> Operands:
     """What `score_range` reads. Numba takes a plain tuple far more quickly than a named one."""
-    asked = query.tokens, query.lanes, query.panels, query.steps, query.tables
+    asked = query.tokens, query.float_panels, query.int8_panels, query.steps, query.sign_lookups
     stored = packed.codes, packed.starts, packed.lengths, packed.means.view(np.uint16)
     return *asked, *stored, codec.bits, codec.levels
 
@@ -118,9 +122,9 @@ def _rotate_and_prepare(
 
 @brief_kernel
 def _prepare(rotated: Floats, bits: int, code_bytes: int) -> _QueryArrays:
-    """The arrays of a `Query`, from (tokens, width) vectors."""
+    """The arrays of a `PreparedQuery`, from (tokens, width) vectors."""
     tokens, width = rotated.shape
-    count = (tokens + _QUERY_BLOCK - 1) // _QUERY_BLOCK * _QUERY_BLOCK
+    count = (tokens + QUERY_BLOCK - 1) // QUERY_BLOCK * QUERY_BLOCK
     vectors = np.zeros((count, width), np.float32)
     lanes = np.zeros((count // LANES, width, LANES), np.float32)
     panels = np.zeros((count // LANES, width // GROUP * GROUP_BYTES), np.int8)

@@ -1,1 +1,1 @@
-"""Ranking: the index and caches derived from the table, and the kernels that use them."""
+"""The stages of a search. Start at `searcher`."""

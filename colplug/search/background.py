@@ -13,7 +13,9 @@ from colplug.utils.locks import Lock
 _KEPT = 16  # Combinations of a model and a storage type. Tables that have the same share one.
 
 
-def background_similarity(query: maxsim.Query, encoder: TokenEncoder, table: Table) -> Floats:
+def background_similarity(
+    query: maxsim.PreparedQuery, encoder: TokenEncoder, table: Table
+) -> Floats:
     """Each query vector's best dot product in a background paragraph, averaged over them all."""
     best = maxsim.best_per_token(query, _stored_background(encoder, table), table.codec)
     similarity: Floats = best.mean(axis=0)
@@ -22,7 +24,8 @@ def background_similarity(query: maxsim.Query, encoder: TokenEncoder, table: Tab
 
 def _key(encoder: TokenEncoder, table: Table) -> tuple[object, ...]:
     settings = table.settings
-    return encoder.revision, settings.storage, settings.pool_factor, *table.codec.signs
+    model = encoder.revision, encoder.precision
+    return *model, settings.storage, settings.pool_factor, *table.codec.signs
 
 
 @cachetools.cached(cachetools.LRUCache(_KEPT), key=_key, lock=Lock())

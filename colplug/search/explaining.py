@@ -9,7 +9,7 @@ from colplug.explain.word_matches import tokens_of, with_bm25
 from colplug.lexical.bm25 import WordScore
 from colplug.quantization.codec import Packed
 from colplug.search.background import background_similarity
-from colplug.search.fusion import Scorer
+from colplug.search.fusion import ScoreFormula
 from colplug.search.queries import Question
 from colplug.snapshots.snapshot import Snapshot
 from colplug.storage.rows import Row
@@ -21,20 +21,20 @@ def explain_slots(
     snapshot: Snapshot,
     slots: Ints,
     question: Question,
-    scorer: Scorer,
+    formula: ScoreFormula,
     words: list[WordScore],
     encoder: TokenEncoder | None,
 ) -> list[Explanation]:
     """An explanation for each slot. `words` are BM25's parts of their scores, if it has any."""
     query = question.text or ""
     rows = snapshot.rows(slots)
-    by_model = _model_matches(snapshot, slots, rows, question, scorer, encoder)
+    by_model = _model_matches(snapshot, slots, rows, question, formula, encoder)
     explanations = []
     for i, (row, model) in enumerate(zip(rows, by_model, strict=True)):
-        parts = [scorer.bm25_share * float(word.scores[i]) for word in words]
+        parts = [formula.bm25_share * float(word.scores[i]) for word in words]
         matches = with_bm25(model.matches if model else [], query, words, parts, row.text)
         unclipped = sum(parts) + (model.total if model else 0)
-        score = float(scorer.clip(np.array([unclipped], np.float32))[0])
+        score = float(formula.clip(np.array([unclipped], np.float32))[0])
         explanation = Explanation.with_tokens(
             model.tokens if model and len(model.tokens.vectors) else tokens_of(matches),
             query=query,
@@ -53,29 +53,29 @@ def _model_matches(
     slots: Ints,
     rows: list[Row],
     question: Question,
-    scorer: Scorer,
+    formula: ScoreFormula,
     encoder: TokenEncoder | None,
 ) -> list[TokenMatches | None]:
     """For each row, what MaxSim matched; None if the model had no say."""
-    scored = scorer.query
+    scored = formula.query
     if scored is None or encoder is None or question.text is None:
         return [None] * len(rows)
     table = snapshot.table
-    lengths = np.maximum(scorer.token_weights, 1e-12)
+    lengths = np.maximum(formula.token_weights, 1e-12)
     query = QueryTokens(
         text=question.text,
         vectors=scored.vectors[: scored.tokens] / lengths[:, None],
         spans=encoder.query_spans(question.text),
         background=background_similarity(scored, encoder, table) / lengths,
         weights=lengths / scored.tokens,
-        baselines=scorer.token_baselines / scored.tokens,
+        baselines=formula.token_baselines / scored.tokens,
     )
     packed = snapshot.vectors(slots, remember=True)
     passages = (
         _passage_tokens(row, packed.passage(i), table, encoder) for i, row in enumerate(rows)
     )
     return [
-        match_tokens(query, row, passage, scorer.no_match or 0.0)
+        match_tokens(query, row, passage, formula.padding_score or 0.0)
         for row, passage in zip(rows, passages, strict=True)
     ]
 

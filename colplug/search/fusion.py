@@ -1,4 +1,4 @@
-"""The fuse stage: one score from MaxSim and BM25, on a scale that no other passage affects.
+"""The fuse stage: one score from MaxSim and BM25, on a scale that no other candidate affects.
 
 Raw MaxSim has a different range for each model. So each query token is measured from its
 *background similarity* `b`, its mean best match in some fixed, unrelated paragraphs. With `w` for
@@ -7,8 +7,12 @@ the token's weight and `best` for its best match in a passage:
     relevance = sum(w (1 - b) (best - b)) / sum(w (1 - b)²)
 
 That is 0 for unrelated text and 1 if every token is matched perfectly, and it is still a weighted
-MaxSim, less a constant. BM25 runs from 0 to 1 too. Their mix is thus a MaxSim with reweighted query
-vectors, plus a known *bonus* for each passage, so one pass over the index can rank by it.
+MaxSim, less a constant. BM25 runs from 0 to 1 too, and the hybrid score is their mix:
+
+    score = model_share * relevance + (1 - model_share) * bm25
+
+So it is a MaxSim with reweighted query vectors, plus a number that is known for each passage before
+any is retrieved. One pass over the index can rank by it, and no two lists have to be merged.
 """
 
 from dataclasses import dataclass, field
@@ -16,7 +20,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from colplug.encoding.protocol import TokenEncoder
-from colplug.index.candidates import NO_BONUS
+from colplug.index.candidates import NO_BM25
 from colplug.quantization import maxsim
 from colplug.scoring import NO_MATCH
 from colplug.search.background import background_similarity
@@ -25,6 +29,7 @@ from colplug.utils.arrays import Floats, Ints, TokenVectors
 
 BM25_SHARE = 1 / 3  # Of the hybrid score, for a query that the model can read.
 _LEAST_HEADROOM = 1e-3  # Between a token's background similarity and a perfect match.
+_LEAST_WEIGHT = 1e-12
 
 # How far rounding can lift the MaxSim of unit vectors above 1, by the kind of storage.
 _FLOAT_ROUNDING = 0.002
@@ -32,91 +37,93 @@ _CODE_ROUNDING = 0.05
 
 
 def _nothing() -> Floats:
-    return NO_BONUS
+    return NO_BM25
 
 
 @dataclass(frozen=True)
-class Scorer:
-    """How one query scores a passage: `MaxSim(query, passage) / tokens + bonus - baseline`."""
+class ScoreFormula:
+    """How one query scores a passage: `MaxSim / tokens - baseline + bm25_part`."""
 
-    query: maxsim.Query | None = None
+    query: maxsim.PreparedQuery | None = None
     """None where the model has no say: in text search, or if it knows no word of the query."""
     token_weights: Floats = field(default_factory=_nothing)
-    """The length of each query vector."""
+    """The norm of each query vector."""
     token_baselines: Floats = field(default_factory=_nothing)
     """For each query vector, the dot product that counts as no match. `baseline` is their mean."""
     baseline: float = 0.0
     bm25_share: float = 0.0
-    bonus: Floats = field(default_factory=_nothing)
+    bm25_part: Floats = field(default_factory=_nothing)
     """For each slot, its BM25 score times `bm25_share`."""
-    no_match: float | None = 0.0
-    """The score of a passage that nothing can be said of. With None, it is not returned."""
-    floor: float = 0.0
-    rounding: float = np.inf
+    padding_score: float | None = 0.0
+    """For passages that match nothing, and only make up the k. With None, none is returned."""
+    lowest_score: float = 0.0
+    overshoot: float = np.inf
     """A score that passes 1 by no more than this is brought back to 1."""
 
-    def bonus_of(self, slots: Ints) -> Floats:
-        return self.bonus[slots] if len(self.bonus) else np.zeros(len(slots), np.float32)
+    def bm25_part_of(self, slots: Ints) -> Floats:
+        return self.bm25_part[slots] if len(self.bm25_part) else np.zeros(len(slots), np.float32)
 
     def clip(self, scores: Floats) -> Floats:
         """The scores, held within the range of their mode."""
-        scores = np.maximum(scores, np.float32(self.floor))
-        return np.where(scores <= 1 + self.rounding, np.minimum(scores, 1), scores)
+        scores = np.maximum(scores, np.float32(self.lowest_score))
+        return np.where(scores <= 1 + self.overshoot, np.minimum(scores, 1), scores)
 
 
-LISTING = Scorer()
+LISTING = ScoreFormula()
 """For a blank query: every passage scores 0."""
 
 
-def by_maxsim(vectors: TokenVectors, table: Table) -> Scorer:
+def by_maxsim(vectors: TokenVectors, table: Table) -> ScoreFormula:
     """Plain MaxSim over the number of query vectors."""
     if not len(vectors):
         return LISTING
-    weights = _lengths(vectors)
-    rounding = _CODE_ROUNDING if table.codec.rotated else _FLOAT_ROUNDING
-    return Scorer(
+    weights = _norms(vectors)
+    rounding = _CODE_ROUNDING if table.codec.spec.quantized else _FLOAT_ROUNDING
+    return ScoreFormula(
         query=maxsim.prepare(vectors, table.codec),
         token_weights=weights,
         token_baselines=np.zeros_like(weights),
-        no_match=NO_MATCH,
-        floor=-np.inf,
-        rounding=rounding if weights.mean() <= 1 + _FLOAT_ROUNDING else 0,
+        padding_score=NO_MATCH,
+        lowest_score=-np.inf,
+        overshoot=rounding if weights.mean() <= 1 + _FLOAT_ROUNDING else 0,
     )
 
 
-def by_bm25(bm25: Floats) -> Scorer:
+def by_bm25(bm25: Floats) -> ScoreFormula:
     """BM25 alone, which returns only passages that share a word with the query."""
-    return Scorer(bm25_share=1.0, bonus=bm25, no_match=None)
+    return ScoreFormula(bm25_share=1.0, bm25_part=bm25, padding_score=None)
 
 
 def by_both(
     text: str, vectors: TokenVectors, bm25: Floats, encoder: TokenEncoder, table: Table
-) -> Scorer:
-    """The hybrid score. Each query vector's length is its token's weight. `bm25` is overwritten."""
+) -> ScoreFormula:
+    """The hybrid score. Each query vector's norm is its token's weight. `bm25` is overwritten."""
     if not len(vectors):
-        return Scorer(bm25_share=1.0, bonus=bm25)
+        return ScoreFormula(bm25_share=1.0, bm25_part=bm25)
     # BM25 takes over the part of the query that the model cannot read.
     model_share = (1 - BM25_SHARE) * (1 - encoder.unknown_share(text))
     bm25 *= np.float32(1 - model_share)
     if model_share == 0:
-        return Scorer(bm25_share=1.0, bonus=bm25)
+        return ScoreFormula(bm25_share=1.0, bm25_part=bm25)
 
     query = maxsim.prepare(vectors, table.codec)
-    weights = _lengths(vectors)
-    background = background_similarity(query, encoder, table)  # This is w b.
-    headroom = np.maximum(1 - background / np.maximum(weights, 1e-12), _LEAST_HEADROOM)
+    weights = _norms(vectors)
+    weighted_background = background_similarity(query, encoder, table)  # w b
+    background = weighted_background / np.maximum(weights, _LEAST_WEIGHT)  # b
+    headroom = np.maximum(1 - background, _LEAST_HEADROOM)  # 1 - b
+    # A query vector holds its w already. Its gain is the rest of what multiplies `best` above.
     gains = model_share * headroom / np.mean(weights * headroom**2)
-    baselines = gains * background
-    return Scorer(
+    baselines = gains * weighted_background
+    return ScoreFormula(
         query=maxsim.prepare_rotated(query.vectors[: query.tokens] * gains[:, None], table.codec),
         token_weights=gains * weights,
         token_baselines=baselines,
         baseline=float(baselines.mean()),
         bm25_share=1 - model_share,
-        bonus=bm25,
+        bm25_part=bm25,
     )
 
 
-def _lengths(vectors: TokenVectors) -> Floats:
-    lengths: Floats = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-    return lengths.astype(np.float32)
+def _norms(vectors: TokenVectors) -> Floats:
+    norms: Floats = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    return norms.astype(np.float32)

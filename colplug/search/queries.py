@@ -33,7 +33,7 @@ def question_of(query: Any, name: str, options: SearchOptions, dimension: int | 
     `name` says which query it is in an error, and `dimension` is the table's.
     """
     mode = options["mode"]
-    if isinstance(query, str) or query is None:
+    if isinstance(query, str) or query is None:  # None gets the error for missing text.
         text = limits.clean_text(query, name.capitalize(), limits.QUERY_CHARACTERS)
         return Question(mode or "hybrid", text=text)
 

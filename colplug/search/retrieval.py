@@ -11,7 +11,7 @@ from colplug.index.budget import EXHAUSTIVE_VECTORS, SearchBudget
 from colplug.index.shortlist import Shortlist
 from colplug.index.top import highest
 from colplug.quantization import maxsim
-from colplug.search.fusion import Scorer
+from colplug.search.fusion import ScoreFormula
 from colplug.search.indexes import Indexes
 from colplug.search.ranking import NO_HITS, Ranking
 from colplug.search.stop_rule import score_until_sure
@@ -34,83 +34,94 @@ class Retriever:
 
     snapshot: Snapshot
     indexes: Indexes
-    scorer: Scorer
+    formula: ScoreFormula
     exact: bool
     effort: float
 
     def retrieve(self, mask: Mask, k: int) -> Ranking:
         """The best k of the slots in `mask`, best first, with the scores that the caller sees."""
-        scorer = self.scorer
-        if scorer.query is None:
-            found = self._by_bonus(mask, k)
-        else:
-            snapshot = self.snapshot
-            with_vectors = snapshot.scorable if mask is snapshot.live else mask & snapshot.scorable
-            found = self._by_maxsim(scorer.query, with_vectors, k)
-            if len(scorer.bonus) and np.count_nonzero(snapshot.scorable) < snapshot.count:
-                found = found.joined(self._by_bonus(mask & ~with_vectors, k))
-        found = found.best(k)
-        found = Ranking(found.slots, scorer.clip(found.scores - np.float32(scorer.baseline)))
-        return found if scorer.no_match is None else found.filled(mask, k, scorer.no_match)
-
-    def _by_bonus(self, mask: Mask, k: int) -> Ranking:
-        """The best passages where MaxSim has nothing to say, so that BM25 alone decides."""
-        bonus = self.scorer.bonus
-        if not len(bonus):
-            return NO_HITS
-        slots = highest(bonus, mask, k)
-        return Ranking(slots, bonus[slots] + np.float32(self.scorer.baseline))
-
-    def _by_maxsim(self, query: maxsim.Query, mask: Mask, k: int) -> Ranking:
-        """True scores, in no order, of passages that very likely include the best k."""
         snapshot = self.snapshot
-        snapshot.note_search()
-        matching = int(np.count_nonzero(mask))
+        formula = self.formula
+        if formula.query is None:
+            found = self._by_bm25(mask, k)
+        else:
+            with_vectors = snapshot.scorable if mask is snapshot.live else mask & snapshot.scorable
+            slots, scores = self._by_maxsim(formula.query, with_vectors, k)
+            found = Ranking(slots, scores - np.float32(formula.baseline))
+            some_lack_vectors = np.count_nonzero(snapshot.scorable) < snapshot.count
+            if some_lack_vectors:
+                found = found.joined(self._by_bm25(mask & ~with_vectors, k))
+        slots, scores = found.best(k)
+        best = Ranking(slots, formula.clip(scores))
+        if formula.padding_score is None:
+            return best
+        return best.filled(mask, k, formula.padding_score)
+
+    def _by_bm25(self, mask: Mask, k: int) -> Ranking:
+        """The best passages where MaxSim has nothing to say, so that BM25 alone decides."""
+        bm25_part = self.formula.bm25_part
+        if not len(bm25_part):
+            return NO_HITS
+        slots = highest(bm25_part, mask, k)
+        return Ranking(slots, bm25_part[slots])
+
+    def _by_maxsim(self, query: maxsim.PreparedQuery, mask: Mask, k: int) -> Ranking:
+        """MaxSim plus BM25's part, in no order, of passages that very likely include the best k."""
+        snapshot = self.snapshot
+        matching_count = int(np.count_nonzero(mask))
         budget = SearchBudget.for_query(
             k,
             effort=self.effort,
-            matching=matching,
+            matching=matching_count,
             passages=snapshot.count,
             mean_length=snapshot.vector_count / snapshot.count,
         )
         if self.exact or budget.exhaustive:
             slots = np.flatnonzero(mask)
-            return Ranking(slots, self._score_all(query, slots) + self.scorer.bonus_of(slots))
+            return Ranking(slots, self._score_all(query, slots) + self.formula.bm25_part_of(slots))
         index = self.indexes.centroids.index(snapshot)
-        shortlist = index.shortlist(query, mask, matching, self.scorer.bonus, budget)
+        shortlist = index.shortlist(query, mask, matching_count, self.formula.bm25_part, budget)
         return self._rescore(query, shortlist, budget)
 
-    def _rescore(self, query: maxsim.Query, shortlist: Shortlist, budget: SearchBudget) -> Ranking:
-        """Score the shortlist from its top, until the stop rule is satisfied."""
+    def _rescore(
+        self, query: maxsim.PreparedQuery, shortlist: Shortlist, budget: SearchBudget
+    ) -> Ranking:
+        """Score the shortlist from its top, until the stop rule is satisfied.
+
+        This loop fetches vectors. The stop rule scores them, and says whether it needs more.
+        """
         snapshot = self.snapshot
         codec = snapshot.table.codec
         slots = shortlist.slots
-        bonus = self.scorer.bonus_of(slots)
+        bm25_part = self.formula.bm25_part_of(slots)
         scores = np.empty(len(slots), np.float32)
 
-        done = 0
-        if budget.cores > 1 and 2 * budget.min_rescored < len(slots):
-            done = 2 * budget.min_rescored  # A large table nearly always needs these.
-            scores[:done] = self._score_on_cores(query, slots[:done], budget.cores) + bonus[:done]
+        scored = 0
+        nearly_certain = 2 * budget.min_rescored  # A large table seldom needs fewer.
+        if budget.cores > 1 and nearly_certain < len(slots):
+            scored = nearly_certain
+            scores[:scored] = (
+                self._score_on_cores(query, slots[:scored], budget.cores) + bm25_part[:scored]
+            )
 
         spare = _SPARE_FROM_MEMORY + 2 * budget.k if snapshot.is_loaded() else _SPARE_FROM_TABLE
-        wanted = max(min(budget.min_rescored, len(slots)), done + 1)
-        while done < wanted:
-            packed = snapshot.vectors(slots[done : wanted + spare], remember=True)
+        target = max(min(budget.min_rescored, len(slots)), scored + 1)
+        while scored < target:
+            packed = snapshot.vectors(slots[scored : target + spare], remember=True)
             operands = maxsim.operands(query, packed, codec)
-            done, wanted = score_until_sure(
-                operands, len(packed.starts), shortlist, bonus, scores, done, budget
+            scored, target = score_until_sure(
+                operands, len(packed.starts), shortlist, bm25_part, scores, scored, budget
             )
-        return Ranking(slots[:done], scores[:done])
+        return Ranking(slots[:scored], scores[:scored])
 
-    def _score_on_cores(self, query: maxsim.Query, slots: Ints, parts: int) -> Floats:
+    def _score_on_cores(self, query: maxsim.PreparedQuery, slots: Ints, parts: int) -> Floats:
         """MaxSim of a few hundred passages, shared among threads that are already running."""
         packed = self.snapshot.vectors(slots, remember=True)
         shares = [packed.pick(share) for share in np.array_split(np.arange(len(slots)), parts)]
         codec = self.snapshot.table.codec
         return np.concatenate(in_parts(lambda i: maxsim.score(query, shares[i], codec), parts))
 
-    def _score_all(self, query: maxsim.Query, slots: Ints) -> Floats:
+    def _score_all(self, query: maxsim.PreparedQuery, slots: Ints) -> Floats:
         """MaxSim of any number of passages, read a bounded part at a time."""
         snapshot = self.snapshot
         if not len(slots):

@@ -1,10 +1,15 @@
-"""A search, from queries to hits. Each stage has a file of its own beside this one.
+"""A search, from queries to hits. `colplug.scoring.search` shows the idea first, in plain NumPy.
 
-1. Encode (`queries`): check each query, and turn its text into token vectors.
-2. Fuse (`fusion`): settle how a passage is scored, by MaxSim, by BM25 or by both.
-3. Retrieve (`retrieval`): shortlist candidates with the index, and rescore the best of them.
-4. Select (`selection`): apply `min_score`, `per_source` and MMR, retrieving more if need be.
-5. Fetch: read the chosen rows, and find their highlights.
+1. Check (`queries`): validate each query, and settle its mode.
+2. Encode: turn the text into token vectors, with the table's model.
+3. Fuse (`fusion`): score every passage by BM25, which is cheap, and make one formula of that and
+   MaxSim. Fusing comes before retrieving, so that the index ranks by the final score.
+4. Retrieve (`retrieval`): shortlist candidates with the index, and rescore the best of them.
+5. Select (`selection`): apply `min_score`, `per_source` and MMR, retrieving more if need be.
+6. Fetch: read the chosen rows, and find their highlights.
+
+Until the last stage, a passage is known only by its *slot*: its number in the order of writing. A
+set of passages is a *mask*, with one boolean for each slot.
 """
 
 import functools
@@ -21,7 +26,7 @@ from colplug.filters import Filter, FilterLike, parse_filter
 from colplug.passages import Hit, Mode
 from colplug.search import fusion
 from colplug.search.explaining import explain_slots
-from colplug.search.fusion import Scorer
+from colplug.search.fusion import ScoreFormula
 from colplug.search.indexes import Indexes
 from colplug.search.options import Mmr, SearchOptions, checked_k, checked_options
 from colplug.search.queries import Question, question_of
@@ -67,10 +72,11 @@ class Searcher:
             ]
             in_scope = snapshot.mask(scope)
             matching = snapshot.mask(tree, in_scope)
-            if not snapshot.count or (matching is not snapshot.live and not matching.any()):
+            if not matching.any():
                 return [[] for _ in questions]
             search = self._start(snapshot, in_scope, questions, options)
-            return spread(lambda each: search.run(each, matching, k, mmr), search.encode(questions))
+            encoded = search.encode(questions)
+            return spread(lambda question: search.run(question, matching, k, mmr), encoded)
 
         found: list[list[Hit]] = []
         for first in range(0, len(queries), _BATCH_QUERIES):
@@ -127,14 +133,16 @@ class _Search:
     def run(self, question: Question, matching: Mask, k: int, mmr: Mmr | None) -> list[Hit]:
         """The hits for one encoded question, among the `matching` slots."""
         options = self.options
-        scorer = self.fuse(question)
+        if not question.is_blank:
+            self.snapshot.load_if_worthwhile()
+        formula = self.fuse(question)
         retriever = Retriever(
-            self.snapshot, self.indexes, scorer, options["exact"], options["effort"]
+            self.snapshot, self.indexes, formula, options["exact"], options["effort"]
         )
         ranking = select(retriever.retrieve, self.snapshot, matching, k, options, mmr)
-        return self.fetch(question, scorer, ranking)
+        return self.fetch(question, formula, ranking)
 
-    def fuse(self, question: Question) -> Scorer:
+    def fuse(self, question: Question) -> ScoreFormula:
         """How passages are scored for this question. BM25 scores all of them here and now."""
         mode, text, vectors = question
         table = self.snapshot.table
@@ -144,26 +152,27 @@ class _Search:
             assert vectors is not None
             return fusion.by_maxsim(vectors, table)
         assert text is not None
-        bm25 = self.indexes.words.index(self.snapshot).scores(self.snapshot, text, self.in_scope)
+        bm25_index = self.indexes.words.index(self.snapshot)
+        bm25 = bm25_index.scores(self.snapshot, text, self.in_scope)
         if mode == "text":
             return fusion.by_bm25(bm25)
         assert vectors is not None and self.encoder is not None
         return fusion.by_both(text, vectors, bm25, self.encoder, table)
 
-    def fetch(self, question: Question, scorer: Scorer, ranking: Ranking) -> list[Hit]:
+    def fetch(self, question: Question, formula: ScoreFormula, ranking: Ranking) -> list[Hit]:
         rows = self.snapshot.rows(ranking.slots)
         hits = [row.hit(score) for row, score in zip(rows, ranking.scores.tolist(), strict=True)]
         if not (hits and self.options["highlights"]):
             return hits
-        pairs = zip(hits, self.explain(question, scorer, ranking.slots), strict=True)
+        pairs = zip(hits, self.explain(question, formula, ranking.slots), strict=True)
         return [hit.model_copy(update={"highlights": why.highlights}) for hit, why in pairs]
 
-    def explain(self, question: Question, scorer: Scorer, slots: Ints) -> list[Explanation]:
+    def explain(self, question: Question, formula: ScoreFormula, slots: Ints) -> list[Explanation]:
         words = []
-        if scorer.bm25_share and question.text:
+        if formula.bm25_share and question.text:
             index = self.indexes.words.index(self.snapshot)
             words = index.word_scores(self.snapshot, question.text, self.in_scope, slots)
-        return explain_slots(self.snapshot, slots, question, scorer, words, self.encoder)
+        return explain_slots(self.snapshot, slots, question, formula, words, self.encoder)
 
 
 def _name(number: int, count: int) -> str:

@@ -19,66 +19,67 @@ _LOGISTIC_SCALE = 0.65
 _NO_CHANCE = 11  # So many scales below the score to beat, a candidate is not counted.
 _BISECTIONS = 14
 _LEAST_STEP = 8  # Candidates that are scored between two looks at the rule.
-_STEP_SHARE = 3  # A step also takes one candidate for so many that are scored.
+_STEP_DIVISOR = 3  # A step also takes one candidate for so many that are scored.
 
-# A hard query would go on for long, so after this many candidates a hit, it may miss more.
+# A hard query would go on for long. So beyond this many scored candidates for each of the k, the
+# allowed misses grow, by up to `_MOST_LENIENCE` times.
 _EASY_PER_HIT = 5
 _MOST_LENIENCE = 3
 
 
 def score_until_sure(
     operands: Operands,
-    available: int,
+    fetched: int,
     shortlist: Shortlist,
-    bonus: Floats,
+    bm25_part: Floats,
     scores: Floats,
-    done: int,
+    scored: int,
     budget: SearchBudget,
 ) -> tuple[int, int]:
-    """Fill `scores` from `done` on, until the rest are unlikely to be among the best.
+    """Fill `scores` from `scored` on, until the rest are unlikely to be among the best.
 
-    `operands` hold the vectors of the next `available` candidates, and `bonus` what is added to
+    `operands` hold the vectors of the next `fetched` candidates, and `bm25_part` what is added to
     each candidate's MaxSim. Returns how many candidates are now scored, and how many should be:
     more than that only if the vectors ran out.
     """
-    least = min(budget.min_rescored, len(scores))
-    rule = budget.k, least, budget.allowed_misses
+    min_rescored = min(budget.min_rescored, len(scores))
+    rule = budget.k, min_rescored, budget.allowed_misses
     evidence = shortlist.estimates, shortlist.is_original
-    return _score_until_sure(operands, available, *evidence, bonus, scores, done, *rule)
+    return _score_until_sure(operands, fetched, *evidence, bm25_part, scores, scored, *rule)
 
 
 @kernel
 def _score_until_sure(
     operands: Operands,
-    available: int,
+    fetched: int,
     estimates: Floats,
     is_original: Mask,
-    bonus: Floats,
+    bm25_part: Floats,
     scores: Floats,
-    done: int,
+    scored: int,
     k: int,
-    least: int,
+    min_rescored: int,
     allowed_misses: float,
 ) -> tuple[int, int]:
-    """Every array has shape (candidates,)."""
-    first = done
-    wanted = max(least, done + 1)
-    while done < min(wanted, first + available):
+    """Every array has shape (candidates,). Passage 0 of `operands` is candidate `scored`."""
+    first = scored
+    target = max(min_rescored, scored + 1)
+    while scored < min(target, first + fetched):
         # Small steps: each may raise the score to beat, and so lower what is wanted.
-        step_end = max(least, done + _LEAST_STEP + done // _STEP_SHARE)
-        stop = min(wanted, first + available, step_end)
-        score_range(operands, done - first, stop - first, scores[first:])
-        for i in range(done, stop):
-            scores[i] += bonus[i]
-        done = stop
-        if done >= least:
-            lenience = min(max(done / max(least, _EASY_PER_HIT * k), 1), _MOST_LENIENCE)
-            wanted = _wanted(estimates, is_original, scores[:done], k, allowed_misses * lenience)
-    return done, wanted
+        step_end = max(min_rescored, scored + _LEAST_STEP + scored // _STEP_DIVISOR)
+        stop = min(target, first + fetched, step_end)
+        score_range(operands, scored - first, stop - first, scores[first:])
+        for i in range(scored, stop):
+            scores[i] += bm25_part[i]
+        scored = stop
+        if scored >= min_rescored:
+            lenience = min(max(scored / max(min_rescored, _EASY_PER_HIT * k), 1), _MOST_LENIENCE)
+            target = _target(estimates, is_original, scores[:scored], k, allowed_misses * lenience)
+    return scored, target
 
 
 @helper
-def _wanted(estimates: Floats, is_original: Mask, scores: Floats, k: int, misses: float) -> int:
+def _target(estimates: Floats, is_original: Mask, scores: Floats, k: int, misses: float) -> int:
     """How many candidates to score, so that `misses` of the best k are expected among the rest."""
     bias, deviation = _errors(estimates, is_original, scores)
     score_to_beat = _kth_best(scores, k)
@@ -93,18 +94,25 @@ def _wanted(estimates: Floats, is_original: Mask, scores: Floats, k: int, misses
 
 @helper
 def _errors(estimates: Floats, is_original: Mask, scores: Floats) -> tuple[float, float]:
-    """The mean and standard deviation of score less estimate. A copy is no new evidence."""
-    count = 0
+    """The mean and standard deviation of score less estimate.
+
+    Near-copies are no new evidence, so they cannot narrow the deviation. They can widen it, which
+    matters where a filter leaves little else.
+    """
+    originals = 0
     total = 0.0
-    squares = 0.0
     for i in range(len(scores)):
-        if is_original[i]:
-            error = np.float64(scores[i]) - estimates[i]
-            count += 1
-            total += error
-            squares += error * error
-    mean = total / count
-    return mean, np.sqrt(max(squares / count - mean * mean, 1e-30))
+        originals += is_original[i]
+        total += is_original[i] * (np.float64(scores[i]) - estimates[i])
+    mean = total / originals
+
+    squares = 0.0
+    originals_squares = 0.0
+    for i in range(len(scores)):
+        square = (np.float64(scores[i]) - estimates[i] - mean) ** 2
+        squares += square
+        originals_squares += is_original[i] * square
+    return mean, np.sqrt(max(originals_squares / originals, squares / len(scores), 1e-30))
 
 
 @helper

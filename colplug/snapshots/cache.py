@@ -18,10 +18,12 @@ from colplug.utils.array_files import cache_folder
 from colplug.utils.arrays import Ints, offsets_of
 from colplug.utils.locks import Lock
 
-_ROWS_A_SEARCH = 5_000  # Loading this many rows costs about what an uncached search loses.
-_SEARCHES = 20  # A process that has searched this often is serving, whatever the table's size.
+# A table is loaded after one search for each 5,000 rows, as loading those costs about what an
+# uncached search loses. After 20 searches the process is serving, whatever the table's size.
+_ROWS_PER_SEARCH = 5_000
+_MOST_SEARCHES = 20
 _DISK_BUDGETS = 32  # The scratch file may be this many times the budget for memory.
-_RECENT_SHARE = 8  # While the table is not loaded, recent reads get this fraction of the budget.
+_RECENT_DIVISOR = 8  # While the table is not loaded, recent reads get the budget over this.
 _ENTRY_BYTES = 500  # What keeping a recent read costs, besides its data.
 
 
@@ -50,15 +52,14 @@ class Cache:
         self.store: InMemory | OnDisk | None = None
         """Where everything is loaded, or is being loaded."""
         self._recent: cachetools.LRUCache[tuple[_Reader, int], _Entry] = cachetools.LRUCache(
-            budget // _RECENT_SHARE, getsizeof=lambda entry: entry.size + _ENTRY_BYTES
+            budget // _RECENT_DIVISOR, getsizeof=lambda entry: entry.size + _ENTRY_BYTES
         )
 
     def searched(self, slots: Slots) -> None:
         """Load everything once that pays. A process that searches once should not wait for it."""
         self._searches += 1
-        if not self._loading_began and self._searches >= min(
-            _SEARCHES, slots.count / _ROWS_A_SEARCH
-        ):
+        enough = min(_MOST_SEARCHES, slots.count / _ROWS_PER_SEARCH)
+        if not self._loading_began and self._searches >= enough:
             self._begin_loading(slots)
 
     def load(self, slots: Slots) -> None:

@@ -195,7 +195,7 @@ class _Entries(PerSlot):
         values: Ints = self._entries.values[name][slots]
         return values
 
-    def _stops(self, slots: Slots) -> Iterator[int]:
+    def _step_ends(self, slots: Slots) -> Iterator[int]:
         for start in range(self.size, slots.size, _ROWS_A_STEP):
             yield min(start + _ROWS_A_STEP, slots.size)
 

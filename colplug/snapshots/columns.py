@@ -15,7 +15,7 @@ from colplug.utils.arrays import Ints, Mask
 from colplug.utils.locks import Lock
 
 _MOST_COLUMNS = 128
-_BUDGET_SHARE = 4  # Long values in columns may take this fraction of `cache_bytes`.
+_BUDGET_DIVISOR = 4  # Long values in columns may take `cache_bytes` over this.
 _LONG_VALUE = 256  # Characters. Shorter values are like an index: a bounded cost for each row.
 _STEP_ROWS = 100_000
 _FEW_ROWS = 32  # These are read whole, as a search is likely to want them next.
@@ -34,7 +34,7 @@ class _KeyColumn(PerSlot):
         self._cache = cache
         self._read_size = ReadSize(_STEP_ROWS) if field in _JSON_FIELDS else None
 
-    def _stops(self, slots: Slots) -> Iterator[int]:
+    def _step_ends(self, slots: Slots) -> Iterator[int]:
         while self.size < slots.size:
             rows = self._read_size.rows if self._read_size else _STEP_ROWS
             yield min(self.size + rows, slots.size)
@@ -71,7 +71,7 @@ class Columns:
 
     def __init__(self, cache: Cache, cache_bytes: int) -> None:
         self._cache = cache
-        self._budget = cache_bytes // _BUDGET_SHARE
+        self._budget = cache_bytes // _BUDGET_DIVISOR
         self._columns = collections.OrderedDict[tuple[str, Key], _KeyColumn]()  # Last used last.
         self._lock = Lock()
 

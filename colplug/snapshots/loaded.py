@@ -39,7 +39,7 @@ class LoadedPassages(PerSlot, Generic[Store]):
         codec = slots.table.codec
         self._budget = budget
         self._codes = array(np.zeros((0, codec.row_bytes), np.uint8), slots.vector_count)
-        self._means = array(np.zeros((0, codec.rotated), np.float16), slots.size)
+        self._means = array(np.zeros((0, codec.rotated_dimension), np.float16), slots.size)
         self._starts = GrowableArray(np.zeros(0, np.int64))
         self._row_bytes = 0
         self._read_size = ReadSize(READ_ROWS)
@@ -67,7 +67,7 @@ class LoadedPassages(PerSlot, Generic[Store]):
         codes = max(self._codes.values.nbytes, vector_bytes(slots))
         return codes + self._means.values.nbytes + self._row_bytes <= self._budget
 
-    def _stops(self, slots: Slots) -> Iterator[int]:
+    def _step_ends(self, slots: Slots) -> Iterator[int]:
         while self.size < slots.size:
             yield self.size + self._read_size.rows_within(slots.lengths[self.size :], READ_VECTORS)
 

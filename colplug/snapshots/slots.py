@@ -37,14 +37,16 @@ class RowNumbers(NamedTuple):
 
 
 class Slots:
-    """The slots as of one version. They never change, so a search needs no lock."""
+    """One version of a table, as its slots. They never change, so a search needs no lock."""
 
     def __init__(self, table: Table, numbers: RowNumbers, live: Mask) -> None:
         self.table = table
         self.stamps, self.row_ids, self.lengths = numbers
         self.live = live
         self.size = len(live)
+        """The number of slots, those of deleted rows included."""
         self.count = int(np.count_nonzero(live))
+        """The number of live rows."""
         self.spoiled = False
         """Set when something kept by slot is out of step, so that all must start afresh."""
         self._readable = table  # A newer version, once this one has been cleaned up.
@@ -124,7 +126,7 @@ class PerSlot(ABC):
         """Cover all of `slots`. Raises `StaleError` if one of its live rows was skipped as gone."""
         if self.size < slots.size:
             with self._lock:
-                for stop in self._stops(slots):
+                for stop in self._step_ends(slots):
                     self._step(slots, stop)
         outrun = self._version > slots.table.version
         if outrun and (slots.live & ~self._known.values[: slots.size]).any():
@@ -134,7 +136,7 @@ class PerSlot(ABC):
         """Take one step of `catch_up`, if any is left."""
         with self._lock:
             if self.size < slots.size:
-                self._step(slots, next(self._stops(slots)))
+                self._step(slots, next(self._step_ends(slots)))
 
     def _restored(self, slots: Slots, known: Mask) -> None:
         """Note that the first slots were loaded from a file, which had those that are `known`."""
@@ -160,7 +162,7 @@ class PerSlot(ABC):
         self._known.extend(live.copy())
         self._half_done = False
 
-    def _stops(self, slots: Slots) -> Iterator[int]:
+    def _step_ends(self, slots: Slots) -> Iterator[int]:
         """Where each step ends. Work is kept step by step, so a restart loses little."""
         if self.size < slots.size:
             yield slots.size

@@ -62,8 +62,8 @@ class Snapshot(Slots):
         """Every slot's value of one string column, or of one key of the field "metadata"."""
         return self.caches.columns.get(field, key, self)
 
-    def note_search(self) -> None:
-        """Count a search. Every row and vector is loaded once that pays."""
+    def load_if_worthwhile(self) -> None:
+        """Call it for each search. Once there have been enough, every row and vector is loaded."""
         self.cache.searched(self)
 
     def is_loaded(self) -> bool:

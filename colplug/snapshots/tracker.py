@@ -67,7 +67,7 @@ class SnapshotTracker:
                         raise
             return self._refresh()
 
-    def read(self, work: Callable[[Snapshot], T], progress: Callable[[], int] = int) -> T:
+    def read(self, work: Callable[[Snapshot], T], progress: Callable[[], int] = lambda: 0) -> T:
         """Run `work` on the newest version, and again if that is cleaned up under it.
 
         Work that keeps its results from one try to the next counts them in `progress`. It is not

@@ -55,7 +55,7 @@ def to_arrow(
     columns["vectors"] = pa.ListArray.from_arrays(
         offsets_of(packed.lengths), pa.FixedSizeListArray.from_arrays(values, type=vector)
     )
-    if codec.rotated:
+    if codec.spec.quantized:
         means = codec.store_means(packed.means)
         columns["mean"] = pa.FixedSizeListArray.from_arrays(means.ravel(), codec.mean_size)
     return pa.table(columns, schema=schema)
@@ -70,8 +70,8 @@ def packed_of(data: pa.Table, codec: Codec) -> Packed:
     vectors = _whole(data["vectors"])
     offsets = vectors.offsets.to_numpy().astype(np.int64)
     codes = vectors.flatten().flatten().to_numpy().view(np.uint8).reshape(-1, codec.row_bytes)
-    means = np.zeros((len(data), codec.rotated), np.float16)
-    if codec.rotated:
+    means = np.zeros((len(data), codec.rotated_dimension), np.float16)
+    if codec.spec.quantized:
         stored = _whole(data["mean"]).flatten().to_numpy()
         means = codec.load_means(stored.reshape(-1, codec.mean_size))
     return Packed(codes.copy(), offsets[:-1] - offsets[0], np.diff(offsets), means)
@@ -132,7 +132,7 @@ class Table:
 
     @property
     def vector_columns(self) -> list[str]:
-        return ["vectors", "mean"] if self.codec.rotated else ["vectors"]
+        return ["vectors", "mean"] if self.codec.spec.quantized else ["vectors"]
 
     def count(self) -> int:
         with self.backend.translate_errors("read"):
