@@ -84,6 +84,11 @@ class Internals:
         """The table's newest version. The scope does not narrow it."""
         return self.tracker.current()
 
+    def check(self, passages: list[Passage]) -> None:
+        """Raise what writing these through the scope would."""
+        rows = [item.row for item in items_of(passages, None, None)]
+        self.tracker.read(lambda snapshot: check_scope(snapshot, rows, self.scope))
+
     def loaded(self) -> InMemory | OnDisk | None:
         """Where the rows and vectors are cached, if they are."""
         return self.snapshot().cache.store

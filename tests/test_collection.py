@@ -223,9 +223,9 @@ def test_word_search_follows_every_change(kb, mode):
     assert (found("apple"), found("plum")) == (["d"], [])
 
 
-def test_a_stop_word_is_skipped_by_bm25_but_found_by_hybrid_search(kb):
+def test_a_name_that_is_spelt_like_a_stop_word_is_found(kb):
     kb.add(["apple pie", "ask the WHO"], ids=["a", "b"])
-    assert kb.search("WHO", mode="text") == []
+    assert ids(kb.search("WHO", mode="text")) == ["b"]
     assert ids(kb.search("WHO", mode="hybrid")) == ["b", "a"]
 
 

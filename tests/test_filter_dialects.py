@@ -159,3 +159,18 @@ def test_the_limits_hold_for_qdrants_filters():
             parse_filter(filter)
     widest = {"should": [BLUE] * limits.FILTER_CONDITIONS}
     assert parse_filter(parse_filter(widest)) == parse_filter(widest)
+
+
+def test_a_scope_in_another_dialect_neither_leaks_nor_is_silently_empty(kites):
+    assert found(kites.scoped({"tags": {"$nin": ["box"]}}), None) == {"b", "c"}
+    for scope, named in [({"tags": {"$in": ["box"]}}, "Pinecone"), ({"year__gte": 2020}, "Django")]:
+        with pytest.raises(FilterError, match=named):
+            kites.scoped(scope).count()
+
+
+def test_a_refusal_does_not_depend_on_deleted_rows_or_on_other_tenants():
+    kb = put(Collection(), KITES | {"gone": {"tags": "x"}, "other": {"tags": "y", "year": 1}})
+    assert found(kb, {"tags": "box"}) == set()  # Among single values, a list is just unequal.
+    kb.delete(["gone"])
+    with pytest.raises(FilterError, match="Pinecone"):
+        kb.scoped({"year": {"$gt": 1}}).count({"tags": {"$nin": ["box"]}})

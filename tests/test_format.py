@@ -181,3 +181,15 @@ def test_the_docs_state_every_limit():
     rows = re.findall(r"\| ([\d,]+) \| `(\w+)` \|", (DOCS / "limits.md").read_text())
     stated = {name: int(number.replace(",", "")) for number, name in rows}
     assert stated == {n: v for n, v in vars(limits).items() if isinstance(v, int | float)}
+
+
+def test_a_copy_of_an_old_table_under_a_wide_model_gets_that_models_default_storage(old):
+    assert Collection(old, "int4").copy(None, model="fast").settings.storage == "int1"
+    assert Collection(old, "int2").copy(None, model="fast").settings.storage == "int2"
+
+
+def test_storage_can_be_named_until_the_first_write(tmp_path):
+    Collection(tmp_path)
+    Collection(tmp_path, storage="int1").add([""], vectors=VECTORS[:1])
+    settings = Collection(tmp_path).settings
+    assert (settings.storage, settings.format) == ("int1", 2)

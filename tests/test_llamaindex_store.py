@@ -422,3 +422,13 @@ def test_a_saved_store_opens_with_the_default_uri_and_name_spelt_out(tmp_path, o
     store.persist(path := str(tmp_path / "store.json"))
     loaded = ColplugVectorStore.from_persist_path(path, uri=None, name="passages")
     assert [node.node_id for node in loaded.get_nodes()] == ["a"]
+
+
+def test_a_call_cannot_name_another_namespace(tmp_path, tiny_model):
+    store = ColplugVectorStore(tmp_path, model=tiny_model, index_name="docs", namespace="a")
+    store.add([TextNode(text="apple")], namespace="a")
+    with pytest.raises(ValueError, match="namespace"):
+        store.add([TextNode(text="tiger")], namespace="b")
+    with pytest.raises(ValueError, match="namespace"):
+        store.delete("any", namespace="b")
+    assert store.collection.count() == 1

@@ -163,6 +163,14 @@ def test_one_id_on_different_rows_is_refused_before_a_write(logs, kb):
     assert kb.count() == 0
 
 
+def test_a_row_outside_the_scope_is_refused_before_a_write(logs, kb):
+    rows = [{"text": text, "shop": 1} for text in TEXTS]
+    dataset = ray.data.from_items([*rows, {"text": "another", "shop": 2}], override_num_blocks=2)
+    with pytest.raises(PermissionError, match="scope"):
+        index_dataset(dataset, kb.scoped({"shop": 1}), batch_size=8)
+    assert kb.count() == 0
+
+
 def test_a_derived_id_depends_on_the_row_alone():
     def key(*rows):
         table = pa.Table.from_struct_array(pa.array(rows))

@@ -95,3 +95,15 @@ def test_per_source_gives_the_best_k_within_the_cap(library, query, k, cap):
     ):
         assert len(hits) == len(expected[:k])
         assert max(collections.Counter(map(document_of, hits)).values()) <= cap
+
+
+def test_per_source_counts_a_files_pages_together_and_empty_cells_apart(kb):
+    pages = [
+        Passage(text="apple", source=f"page {i}", metadata={"file_path": "m.pdf"})
+        for i in range(40)
+    ]
+    kb.add_passages(pages)
+    kb.add(["apple tiger"] * 3, metadatas=[{"source": float("nan")}] * 3)
+    hits = kb.search("apple", 9, per_source=1)
+    assert [hit.text for hit in hits] == ["apple", *["apple tiger"] * 3]
+    assert kb.catalog().names() == ["m.pdf"]

@@ -249,3 +249,10 @@ def test_the_answer_always_fits(tiny_model, rows, size):
     assert len(str(results)) <= size
     assert results.results
     assert (len(results.results) < len(rows)) == ("did not fit" in (results.message or ""))
+
+
+def test_a_model_cannot_escape_the_apps_floor_by_changing_the_mode(shop):
+    tool = SearchTool(shop, min_score=0.9)
+    assert "mode" not in tool.arguments.model_json_schema()["properties"]
+    with pytest.raises(ToolInputError, match="mode"):
+        tool.run({"query": "walnut", "mode": "maxsim"})

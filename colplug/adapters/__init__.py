@@ -13,7 +13,7 @@ from colplug.adapters.opening import (
     refuse_unknown,
     take,
 )
-from colplug.adapters.other_stores import in_our_names, say_unused, set_once
+from colplug.adapters.other_stores import check_namespace, in_our_names, say_unused, set_once
 from colplug.adapters.persist_folders import STORE_RECORD
 from colplug.collection import Uri
 from colplug.encoding.resolver import Model
@@ -36,6 +36,7 @@ __all__ = [
     "SearchOptions",
     "TableOptions",
     "Uri",
+    "check_namespace",
     "check_passages",
     "edited",
     "in_our_names",

@@ -101,6 +101,15 @@ def set_once(arguments: dict[str, Any], name: str, value: Any, alias: str) -> No
         raise ValueError(f"Pass {name}= or {alias}=, not both.")
 
 
+def check_namespace(given: Mapping[str, Any], own: str) -> None:
+    """Refuse a call whose arguments name a Pinecone namespace other than its store's `own`."""
+    if given.get("namespace") not in (None, own):
+        raise ValueError(
+            "A call cannot change the namespace, as each one is a table of its own. Open a "
+            "store for it: ColplugVectorStore(uri=..., index_name=..., namespace=...)."
+        )
+
+
 @functools.cache
 def say_unused(what: str) -> None:
     """Warn, once in a process, of a setting that only a store of dense vectors needs."""

@@ -60,10 +60,13 @@ class SettingsResolver:
         return self._record_for(encoder if encoder and _is_usable(encoder) else Encoder())
 
     def effective_settings(self, settings: Settings) -> Settings:
-        """The record under our `model` argument, which counts until the table's first write."""
+        """The record under our arguments, which count until the table's first write."""
         if settings.dimension is not None or settings.revision is not None:
             return settings
-        return settings.model_copy(update=self._model_arguments())
+        changes = self._model_arguments()
+        if self._named_storage and not settings.storage_named:
+            changes["storage"] = self._named_storage
+        return settings.model_copy(update=changes)
 
     def settled_by_text(self, settings: Settings) -> Settings:
         """The record that a write of text needs. This loads the model."""

@@ -7,7 +7,6 @@ from colplug.filters.parse import (
     parse_filter,
     parse_json_filter,
     parse_model_filter,
-    with_spellings,
 )
 from colplug.filters.tree import (
     And,
@@ -40,5 +39,4 @@ __all__ = [
     "parse_model_filter",
     "visible_metadata",
     "walk",
-    "with_spellings",
 ]

@@ -8,6 +8,7 @@ import array
 import datetime
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,6 @@ class Column:
         self._strings = StringValues(self._values, lower_case=False)
         self._lower_strings = StringValues(self._values, lower_case=True)
         self._spellings = Spellings(self._values)
-        self._has_scalars = False
 
     def extend(self, values: Iterable[Any]) -> None:
         """Append a row for each value."""
@@ -54,8 +54,6 @@ class Column:
                     self._values.append(value)
                     if nested:
                         self._record_items(value, code)
-                    elif value is not None:
-                        self._has_scalars = True
                 row_codes.append(code)
             self._row_codes.extend(np.array(row_codes, np.int32))
 
@@ -76,9 +74,8 @@ class Column:
                     self._in_order(family)
 
     @property
-    def holds_only_lists(self) -> bool:
-        """Whether there are lists, and no single value other than `None`."""
-        return bool(self._lists_holding) and not self._has_scalars
+    def holds_lists(self) -> bool:
+        return bool(self._lists_holding)
 
     def values(self, rows: Array) -> list[Any]:
         """The values of these rows."""
@@ -122,6 +119,11 @@ class Column:
         chosen = np.zeros(len(self._values), bool)
         if test == "exists":
             chosen[_MISSING_CODE + 1 :] = True
+        elif test == "single":
+            values = self._values[_MISSING_CODE + 1 :]
+            chosen[_MISSING_CODE + 1 :] = [
+                not isinstance(v, (*CONTAINERS, NoneType)) for v in values
+            ]
         elif test in ORDERINGS:
             for family, bound in _bounds(test, condition.value, lenient=condition.lenient):
                 self._in_order(family).mark(test, bound, chosen)

@@ -10,7 +10,7 @@ from colplug.errors import FilterError
 from colplug.filters import keys
 from colplug.filters.column import Column
 from colplug.filters.keys import MISSING, Key
-from colplug.filters.tree import And, Condition, Filter, Leaf, Not, Predicate, Suspicion
+from colplug.filters.tree import And, Condition, Filter, Leaf, Not, Predicate, Suspicion, map_leaves
 from colplug.storage.rows import Row
 from colplug.utils.arrays import Ints, Mask
 
@@ -51,7 +51,12 @@ def evaluate(tree: Filter, rows: Rows, among: Mask) -> Mask:
 
 def matches(tree: Filter, rows: list[Row]) -> Mask:
     """Which of some rows, not yet stored, match."""
-    return evaluate(tree, _RowList(rows), np.ones(len(rows), bool))
+    return evaluate(map_leaves(tree, _unsuspected), _RowList(rows), np.ones(len(rows), bool))
+
+
+def _unsuspected(leaf: Leaf, _negated: bool) -> Leaf:
+    """A few new rows cannot show what dialect a filter is in."""
+    return leaf if isinstance(leaf, Predicate) else dataclasses.replace(leaf, suspicion=None)
 
 
 class _Evaluation:
@@ -94,8 +99,9 @@ def _is_confirmed(condition: Condition, suspicion: Suspicion, rows: Rows, among:
     if suspicion.kind == "item":
         readings = (reading for key in keys.names(condition.key) for reading in keys.readings(key))
         columns = (rows.column("metadata", reading) for reading in readings)
-        only_lists = any(column.holds_only_lists for column in columns)
-        return only_lists and not some_row_passes() and some_row_passes(operator="item")
+        if not any(column.holds_lists for column in columns) or some_row_passes():
+            return False
+        return some_row_passes(operator="item") and not some_row_passes(operator="single")
     if some_row_passes(operator="exists"):
         return False
     if suspicion.other_key is None:

@@ -63,7 +63,8 @@ def _for_scope(leaf: Leaf, negated: bool) -> Filter:
     """Make a leaf one that no row's metadata can steer.
 
     A row with both "owner.id" and an "id" inside "owner" must be in the scope by both, or else
-    whoever supplies the one could override the other. Nor may others' rows make a scope fail.
+    whoever supplies the one could override the other. And a value that a scope shuts out is
+    shut out inside a list too, as other stores have it.
     """
     if isinstance(leaf, Predicate):
         return leaf
@@ -72,7 +73,11 @@ def _for_scope(leaf: Leaf, negated: bool) -> Filter:
         raise FilterError(
             f"The scope on {leaf.key!r} has a lone surrogate, so it could stand for several names."
         )
-    return dataclasses.replace(leaf, on_conflict="either" if negated else "both", suspicion=None)
+    if not negated:
+        return dataclasses.replace(leaf, on_conflict="both")
+    if leaf.suspicion is not None and leaf.suspicion.kind == "item":
+        leaf = dataclasses.replace(leaf, operator="item", suspicion=None)
+    return dataclasses.replace(leaf, on_conflict="either")
 
 
 def parse_json_filter(given: FilterLike | None) -> Filter | None:
@@ -102,13 +107,6 @@ def _hide_keys(leaf: Leaf, _negated: bool) -> Filter:
         return leaf.test(passage.model_copy(update={"metadata": visible_metadata(passage)}))
 
     return Predicate(test_visible)
-
-
-with_spellings = parse_json_filter
-
-
-def check_size(parts: int, depth: int) -> None:
-    FilterSize().add(conditions=parts, depth=depth)
 
 
 def _comparison(key: str, operator: str, operand: Any, suspicion: Suspicion | None) -> Filter:

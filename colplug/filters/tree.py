@@ -22,6 +22,7 @@ Operator = Literal[
     "ilike",
     "regex",
     "exists",  # The key is there, even with None. The value is not used.
+    "single",  # The stored value is neither a list nor None. The value is not used.
 ]
 TUPLE_OPERATORS = ("in", "any", "item", "other_item")
 
@@ -31,7 +32,7 @@ class Suspicion(NamedTuple):
 
     Attributes:
         kind: "key" is confirmed if no row has the condition's key. "item" is confirmed if all the
-            key's values are lists, and one holds the value that it is to equal.
+            values in question are lists, and one holds the value that it is to equal.
         message: The error, if it is confirmed.
         other_key: For "key", what the other store would test. Some row must have this.
     """

@@ -12,22 +12,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from colplug.lexical.fields import searched_fields
 from colplug.lexical.segment import MOST_FREQUENCY, MOST_ROWS, ROW_BITS, Segment, run_starts
 from colplug.quantization.codec import even_parts
 from colplug.snapshots.snapshot import Snapshot
-from colplug.storage import metadata
 from colplug.text.terms import plain_form, terms_of
 from colplug.utils.arrays import Array, Ints, offsets_of, ranges
 
 _COLUMNS = ["text", "encoded_text", "metadata", "extras"]
 _FEW_ROWS = 32  # So few are taken from the snapshot's cache.
 _BATCH_BYTES = 4_000_000  # Of text, indexed at a time. Indexing takes many times that in memory.
-_FIELD_BITS = 2  # A row has up to three fields: its text, its encoded text and its title.
+_FIELD_BITS = 2  # A row has up to four `searched_fields`.
 _REMEMBERED_PIECES = 1 << 17
 _LONGEST_REMEMBERED = 40
 _HASH_BYTES = 8
-# The keys of a row's extras, or of a framework's part of them, that list hidden metadata keys.
-_HIDING_KEYS = ("excluded_llm_metadata_keys", "excluded_embed_metadata_keys")
 
 
 def term_hashes(terms: Iterable[str]) -> Array:
@@ -43,31 +41,10 @@ def read_segments(snapshot: Snapshot, slots: Ints) -> Iterator[Segment]:
     else:
         data = snapshot.read(slots, _COLUMNS)
         columns = [data[name].to_pylist() for name in _COLUMNS]
-    fields = list(map(_searched_fields, *columns))
+    fields = list(map(searched_fields, *columns))
     sizes = np.array([len("".join(texts).encode()) for texts in fields])
     for batch in even_parts(sizes, _BATCH_BYTES):
         yield build_segment(snapshot.stamps[slots[batch]], fields[batch])
-
-
-def _searched_fields(text: str, encoded: str | None, saved: str, extras: str) -> list[str]:
-    """What BM25 reads of a row, given its `_COLUMNS`."""
-    fields = [text]
-    if encoded is not None:
-        fields = [encoded] if encoded.endswith("\n" + text) else [text, encoded]
-    if '"title"' in saved:
-        title = metadata.load_key(saved, "title", None)
-        if isinstance(title, str) and not _hides_title(extras):
-            fields.append(title)
-    return fields
-
-
-def _hides_title(saved_extras: str) -> bool:
-    if '"title"' not in saved_extras:
-        return False
-    extras = metadata.load(saved_extras)
-    parts = [extras, *(part for part in extras.values() if isinstance(part, dict))]
-    hidden = (part.get(key) for part in parts for key in _HIDING_KEYS)
-    return any(isinstance(keys, list | tuple | set) and "title" in keys for keys in hidden)
 
 
 def build_segment(stamps: Ints, fields: Sequence[Sequence[str]]) -> Segment:

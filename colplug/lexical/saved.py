@@ -4,22 +4,19 @@ A file's name gives its range and its number of rows, so a writer can tell what 
 has been deleted without loading anything.
 """
 
-import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from colplug.lexical.segment import Segment
-from colplug.snapshots.derived_files import DerivedFiles, FileKey
+from colplug.snapshots.derived_files import DerivedFiles
 from colplug.snapshots.snapshot import Snapshot
 from colplug.storage.backends.base import Backend
 from colplug.storage.table import Table
 from colplug.text import terms
 from colplug.text.stemming import STEMMER_VERSION
-from colplug.utils.array_files import read_arrays, write_arrays
-from colplug.utils.arrays import Array
 
 _LAYOUT = 1
 
@@ -48,47 +45,12 @@ class SegmentKey(NamedTuple):
         return self.origin == _origin(snapshot) and self.first_stamp <= self.last_stamp < 2**63
 
 
-class _Files(DerivedFiles):
-    def keys(self) -> list[FileKey]:
-        matches = filter(None, map(self._pattern.fullmatch, self.sizes()))
-        return [tuple(map(int, match.groups())) for match in matches]
-
-    def read(self, key: FileKey, slots: Snapshot) -> dict[str, Array] | None:
-        with (
-            contextlib.suppress(OSError),
-            self._backend.translate_errors("read a file of"),
-            self._backend.read_file(self._name(key)) as file,
-        ):
-            return read_arrays(file, self._fingerprint(key, slots))
-        return None
-
-    def write(self, key: FileKey, slots: Snapshot, arrays: Mapping[str, Array]) -> bool:
-        try:
-            with (
-                self._backend.translate_errors("save a file of"),
-                self._backend.write_file(self._name(key)) as file,
-            ):
-                write_arrays(file, self._fingerprint(key, slots), arrays)
-        except OSError:
-            return False
-        return True
-
-    def delete(self, key: FileKey) -> None:
-        with contextlib.suppress(OSError), self._backend.translate_errors("remove a file of"):
-            self._backend.delete_file(self._name(key))
-
-    def remove_all_but(self, keep: Collection[FileKey]) -> None:
-        with contextlib.suppress(OSError), self._backend.translate_errors("remove a file of"):
-            for name in self.sizes().keys() - set(map(self._name, keep)):
-                self._backend.delete_file(name)
-
-
 class SavedSegments:
     """One table's segment files. A failure to write or delete one is no error."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._files = _Files(backend, "bm25", _LAYOUT, len(SegmentKey._fields))
+        self._files = DerivedFiles(backend, "bm25", _LAYOUT, len(SegmentKey._fields))
 
     def size(self) -> int:
         return sum(self._files.sizes().values())
@@ -125,7 +87,7 @@ class SavedSegments:
 
     def remove_all_but(self, keys: Collection[SegmentKey]) -> None:
         """Half-written files and those of other layouts go too."""
-        self._files.remove_all_but(keys)
+        self._files.remove(keep=keys)
 
     def _still_has_rows(self, key: SegmentKey, snapshot: Snapshot) -> bool:
         newest = Table.open(self._backend, snapshot.table)

@@ -1,13 +1,14 @@
 """The driver's side of indexing a Ray Dataset."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import ray
 from ray.data import ActorPoolStrategy, Dataset
 
 from colplug import limits
 from colplug.collection import Collection
+from colplug.passages import Passage
 from colplug.ray.columns import ColumnMapping
 from colplug.ray.workers import IndexPassages, PoolOptions, spec_for_workers
 from colplug.writing.batches import check_passages
@@ -67,7 +68,7 @@ def index_dataset(
         return 0
     columns = ColumnMapping(blocks.columns() or [], text_column, id_column, metadata_columns)
     batches = blocks.iter_batches(batch_size=None, batch_format="pyarrow")
-    check_passages(passage for batch in batches for passage in columns.passages(batch))
+    check_passages(_within_scope(collection, map(columns.passages, batches)))
 
     threads = math.ceil(pool.cpus_per_worker)
     spec = spec_for_workers(collection, threads, on_gpu=options.gpus_per_worker > 0)
@@ -83,3 +84,11 @@ def index_dataset(
     ).materialize()
     collection.optimize()
     return row_count
+
+
+def _within_scope(collection: Collection, batches: Iterable[list[Passage]]) -> Iterator[Passage]:
+    """The passages, each after a check that a view may write it."""
+    for passages in batches:
+        if collection.is_scoped:
+            collection.internals.check(passages)
+        yield from passages

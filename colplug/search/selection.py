@@ -5,20 +5,28 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from colplug.filters.column import MISSING
-from colplug.filters.tree import And, Condition, Not, Or
+from colplug.filters.tree import And, Condition, Field, Or
 from colplug.search.mmr import diversify
 from colplug.search.options import Mmr, SearchOptions
 from colplug.search.ranking import NO_HITS, Ranking
 from colplug.snapshots.snapshot import Snapshot
 from colplug.storage import metadata
 from colplug.storage.rows import Row
+from colplug.utils import foreign
 from colplug.utils.arrays import Mask
 
 Retrieve = Callable[[Mask, int], Ranking]
 """Gives the best k of the slots in a mask, best first."""
 
 _DEPTH_GROWTH = 3  # With a cap, each round looks so many times as deep as the last.
+# The first that a passage has counts. A file comes before a passage's own source, as LlamaIndex
+# makes each page of a PDF a source of its own.
+_DOCUMENT_NAMES: tuple[tuple[Field, str], ...] = (
+    ("metadata", "file_path"),
+    ("metadata", "file_name"),
+    ("source", ""),
+    ("metadata", "source"),
+)
 
 
 def select(
@@ -74,15 +82,19 @@ def _capped(retrieve: Retrieve, snapshot: Snapshot, mask: Mask, k: int, cap: int
 
 
 def _document_of(row: Row) -> object:
-    """A passage's own source, or else the one in its metadata. With neither, it stands alone."""
-    if row.source is not None:
-        return row.source
-    source = metadata.load_key(row.metadata, "source", MISSING)
-    return None if source is MISSING or source == "" else source
+    """What names a passage's document. With none of `_DOCUMENT_NAMES`, it stands alone."""
+    for field, key in _DOCUMENT_NAMES:
+        name = row.source if field == "source" else metadata.load_key(row.metadata, key, None)
+        if not foreign.is_missing(name) and name != "":
+            return name
+    return None
 
 
 def _from_any(documents: tuple[object, ...]) -> Or:
-    """The filter for the passages whose `_document_of` is one of these."""
-    by_source = Condition("", "in", documents, field="source")
-    has_source = Condition("", "exists", field="source")
-    return Or((by_source, And((Not(has_source), Condition("source", "in", documents)))))
+    """A filter for passages whose `_document_of` is one of these."""
+    ways = []
+    unnamed: list[Condition] = []
+    for field, key in _DOCUMENT_NAMES:
+        ways.append(And((*unnamed, Condition(key, "in", documents, field))))
+        unnamed.append(Condition(key, "in", (None, ""), field))
+    return Or(tuple(ways))

@@ -17,6 +17,7 @@ from colplug.snapshots.slots import PerSlot, Slots
 from colplug.snapshots.snapshot import Snapshot, SnapshotCaches
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage import metadata
+from colplug.utils import foreign
 from colplug.utils.arrays import GrowableArray, Ints, Mask
 from colplug.utils.locks import Lock
 
@@ -249,7 +250,7 @@ def _reading_order(snapshot: Snapshot, entries: _Entries, slots: Ints) -> Readin
 
 def _as_name(value: Any) -> str | None:
     with contextlib.suppress(ValueError):  # Python refuses to print a huge integer.
-        return str(value) if value else None
+        return str(value) if value and not foreign.is_missing(value) else None
     return None
 
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from colplug.errors import IncompatibleTableError, StorageError
 from colplug.quantization.codec import Codec, Packed
-from colplug.settings import FORMAT, Settings
+from colplug.settings import DEFAULT_STORAGE, FORMAT, Settings
 from colplug.storage.backends.base import Backend
 from colplug.storage.rows import Row
 from colplug.utils.arrays import Ints, offsets_of
@@ -162,7 +162,9 @@ def _read_settings(record: dict[str, Any], dimension: int | None, backend: Backe
             f"{FORMAT}. Upgrade colplug."
         )
     try:
-        return Settings.model_validate(record | {"dimension": dimension})
+        # A record that does not say who chose its storage had it chosen, unless it is the default.
+        implied = {"storage_named": record.get("storage") != DEFAULT_STORAGE}
+        return Settings.model_validate(implied | record | {"dimension": dimension})
     except ValidationError as error:
         name = str(error.errors()[0]["loc"][0]) if error.errors()[0]["loc"] else "settings"
         raise IncompatibleTableError(

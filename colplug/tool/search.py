@@ -48,8 +48,8 @@ _LEFT_OUT = "{} more did not fit. Narrow the query."
 
 _LEAST_TEXT = 120  # A result with less is of no use, so fewer results are given instead.
 _LEAST_FIRST_TEXT = 30  # But a little is better than no result at all.
-_METADATA_SHARE = 4  # Keys that a citation does not need may take this part of the budget,
-_KEY_LIST_SHARE = 8  # and a list of keys in a message this part.
+_METADATA_DIVISOR = 4  # Keys that a citation does not need may take the budget over this.
+_KEY_LIST_DIVISOR = 8  # Likewise for a list of keys in a message.
 _UNKNOWN_KEYS_NAMED = 3
 
 
@@ -79,9 +79,8 @@ class _SearchArguments(Arguments):
     }
 
     query: str = Field(description="What to look for.")
-    k: int  # Each tool gives this and `mode` its own default.
+    k: int  # Each tool gives this its own default, and may add `mode`.
     filter: str | None = Field(None, description=_FILTER)
-    mode: Mode | None
 
     @field_validator("query")
     @classmethod
@@ -111,7 +110,8 @@ class SearchTool(Tool[Results]):
         k: How many passages, unless the model says.
         max_k: The most that the model can ask for.
         max_characters: The largest answer, as JSON.
-        **options: The search options, such as `min_score`. The model can change only `mode`.
+        **options: The search options, such as `min_score`. The model can change only `mode`, and
+            not even that where there is a `min_score`, as each mode has a scale of its own.
     """
 
     answer_type = Results
@@ -134,16 +134,16 @@ class SearchTool(Tool[Results]):
             )
         self._options = checked_options(options)
         max_k = max(limits.check_count(k, "k"), limits.check_count(max_k, "max_k"))
-        self.arguments = create_model(
-            "SearchArguments",
-            __base__=_SearchArguments,
-            k=Annotated[int, Field(k, ge=1, le=max_k, description="How many passages.")],
-            mode=Annotated[Mode | None, Field(self._options["mode"], description=_MODE)],
-        )
+        fields: dict[str, Any] = {
+            "k": Annotated[int, Field(k, ge=1, le=max_k, description="How many passages.")]
+        }
+        if self._options["min_score"] is None:
+            fields["mode"] = Annotated[Mode | None, Field(self._options["mode"], description=_MODE)]
+        self.arguments = create_model("SearchArguments", __base__=_SearchArguments, **fields)
 
     def _answer(self, arguments: _SearchArguments) -> Results:
         options = self._options.copy()
-        options["mode"] = arguments.mode
+        options["mode"] = getattr(arguments, "mode", options["mode"])
         try:
             tree = _parse(arguments.filter)
             hits = self.collection.search(arguments.query, arguments.k, filter=tree, **options)
@@ -156,7 +156,7 @@ class SearchTool(Tool[Results]):
             return Results(results=[], message=f"No passage matches. {advice}")
         notes = [about_keys] if about_keys else []
         # The threshold suits only hybrid scores, and gives way to a floor that the app has chosen.
-        can_judge = arguments.mode in (None, "hybrid") and options.get("min_score") is None
+        can_judge = options["mode"] in (None, "hybrid") and options.get("min_score") is None
         if can_judge and max(hit.score for hit in hits) < RELEVANT_SCORE:
             notes.append(_NOT_RELEVANT)
         return self._fit(arguments.query, hits, notes)
@@ -174,7 +174,7 @@ class SearchTool(Tool[Results]):
         unknown = [key for key in metadata_keys(tree) if not self._is_key(key)]
         if not unknown:
             return None
-        room = self.max_characters // _KEY_LIST_SHARE
+        room = self.max_characters // _KEY_LIST_DIVISOR
         named = listed(map(repr, unknown[:_UNKNOWN_KEYS_NAMED]), room // 2)
         if keys := self.collection.catalog().keys():
             return f"There is no metadata key {named}. The keys are: {listed(keys, room)}."
@@ -187,7 +187,7 @@ class SearchTool(Tool[Results]):
         """The answer within the budget. Short passages are whole, and long ones share the rest."""
         longest_message = " ".join([*notes, _LEFT_OUT.format(len(hits))])
         room = self.max_characters - len(str(Results(results=[], message=longest_message)))
-        metadata_room = room // (_METADATA_SHARE * len(hits))
+        metadata_room = room // (_METADATA_DIVISOR * len(hits))
         results = [self._without_text(hit, metadata_room) for hit in hits]
         results = results[: _count_that_fits(results, hits, room)]
         room -= sum(map(size_in_list, results))

@@ -15,6 +15,7 @@ from colplug.adapters import (
     SEARCH_OPTIONS,
     Mode,
     Uri,
+    check_namespace,
     edited,
     over_stored,
     passages_of,
@@ -245,11 +246,7 @@ class StandardStore(VectorStore):
     def _check_arguments(self, given: Mapping[str, Any], known: Sequence[str], taker: str) -> None:
         """Refuse an unknown argument, and a Pinecone namespace other than the store's own."""
         refuse_unknown(given, known, taker)
-        if given.get("namespace") not in (None, self._namespace):
-            raise ValueError(
-                "A call cannot change the namespace, as each one is a table of its own. Open a "
-                "store for it: ColplugVectorStore(uri=..., index_name=..., namespace=...)."
-            )
+        check_namespace(given, self._namespace)
 
 
 def documents_of(scored: Scored) -> list[Document]:

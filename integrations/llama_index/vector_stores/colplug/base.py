@@ -21,7 +21,7 @@ from llama_index.vector_stores.colplug.query import plan
 from pydantic import Field, PrivateAttr
 
 from colplug import Collection, limits
-from colplug.adapters import DEFAULT_NAME, Uri, over_stored
+from colplug.adapters import DEFAULT_NAME, Uri, check_namespace, over_stored
 from colplug.errors import CollectionNotFoundError, ScopeError
 from colplug.filters import all_of
 
@@ -46,6 +46,7 @@ class ColplugVectorStore(BasePydanticVectorStore):
     has_colplug_index: bool = Field(False, exclude=True, repr=False)
     """Set by a `ColplugIndex`, which can load the store from what `persist` writes."""
     _collection: Collection = PrivateAttr()
+    _namespace: str = PrivateAttr()
 
     def __init__(
         self,
@@ -65,6 +66,7 @@ class ColplugVectorStore(BasePydanticVectorStore):
         }
         super().__init__(**fields)
         self._collection = opened
+        self._namespace = options.get("namespace") or ""
 
     @classmethod
     def class_name(cls) -> str:
@@ -80,13 +82,15 @@ class ColplugVectorStore(BasePydanticVectorStore):
         """`collection`, under the name that LlamaIndex requires."""
         return self._collection
 
-    def add(self, nodes: Sequence[BaseNode], **_: Any) -> list[str]:
+    def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Add nodes, or replace those with the same ids. Their embeddings are not used."""
+        check_namespace(kwargs, self._namespace)
         passages = over_stored(self._collection, list(map(to_passage, nodes)), with_others_extras)
         return self._collection.add_passages(passages)
 
-    def delete(self, ref_doc_id: str, **_: Any) -> None:
+    def delete(self, ref_doc_id: str, **kwargs: Any) -> None:
         """Delete a document's nodes."""
+        check_namespace(kwargs, self._namespace)
         limits.check_text(ref_doc_id, "ref_doc_id", limits.ID_CHARACTERS)
         self._collection.delete(filter=of_documents([ref_doc_id]))
 
