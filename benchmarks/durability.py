@@ -223,7 +223,8 @@ def _read(kb: Collection, rng: random.Random) -> None:
     assert len({hit.id for hit in hits}) == len(hits)
     for hit in hits[:1]:
         word = hit.text.split()[-1]
-        assert all(word in found.text for found in kb.search(word, mode="text"))
+        # Every word shares the part "w" with every other, which scores far less than this.
+        assert all(word in found.text for found in kb.search(word, mode="text", min_score=0.1))
     _check_source(kb)
 
 

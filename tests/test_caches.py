@@ -145,7 +145,8 @@ def test_cache_bytes_bounds_text_and_metadata(tmp_path, monkeypatch, bulk, budge
 @pytest.mark.parametrize("own_vectors", [False, True])
 def test_a_warm_collection_reads_nothing_to_search(large, tmp_path, monkeypatch, own_vectors):
     if own_vectors:
-        kb, query = Collection(large[0].uri, model=tmp_path / "no-such-model"), large[1][0]
+        kb, query = Collection(large[0].uri), large[1][0]
+        monkeypatch.setattr("colplug.encoding.runtime.load", None)  # No model may be loaded.
     else:
         kb, query = Collection(tmp_path, model=WordHasher()), "apple"
         kb.warm()

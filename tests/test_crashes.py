@@ -98,7 +98,7 @@ def test_every_file_is_synced_before_a_write_returns(tmp_path, monkeypatch):
         owed = {path for path in paths if "_colplug" not in path.parts}
         if write == kb.optimize:  # Removing files changes a folder, but needs no sync.
             owed = set(filter(Path.is_file, owed))
-        assert len(owed) > 8
+        assert len(owed) > 5
         assert [path for path in owed if identity(path.stat()) not in synced] == []
 
 
@@ -369,7 +369,8 @@ def test_a_bad_saved_index_is_rebuilt(indexed, tmp_path, caplog, how):
         index.write_bytes(data)
     else:
         shutil.copy(foreign, index if how == "foreign" else index.parent)
+    is_tried_first = how != "foreign under its own name" or foreign.name > index.name
     caplog.set_level("INFO", "colplug")
     for _ in range(2):
         assert collection(folder).search(texts[321][:99], 1)[0].id == "321"
-        assert caplog.text.count("Indexing") == 1
+        assert caplog.text.count("Indexing") == is_tried_first

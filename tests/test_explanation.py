@@ -69,7 +69,7 @@ def test_similarities_are_those_of_the_token_vectors(tiny_model):
         ("cafe zurich", "😀👩‍👩‍👧 Un Café à Zürich", {"cafe": "Café", "zurich": "Zürich"}),
         ("café", "İstanbul has a cafe\u0301 too", {"café": "cafe\u0301"}),
         ("cafe\u0301 tea", "tea at the café", {"cafe\u0301": "café", "tea": "tea"}),
-        ("北京", "🚲 我在北京 by bicycle", {"北": "北", "京": "京"}),
+        ("北京", "🚲 我在北京 by bicycle", {"北京": "北京"}),
         ("Nguyễn", "a letter from Nguyễn arrived", {"Nguyễn": "Nguyễn"}),
         ("bicycle", "日本 🚲 \x00\u200b [SEP] a red bicycle", {"bicycle": "bicycle"}),
     ],

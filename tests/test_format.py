@@ -128,7 +128,7 @@ def test_optimize_erases_a_deleted_passage_from_every_file(tmp_path, history):
         kb.add_passages([secret_passage(2)])
     elif history == "replaced":
         kb.update_metadata({"qzid1": {"n": 1}})
-        kb.replace({"qzsource1": [Passage(text="harmless")]})
+        kb.replace({"qzsource1": []})
     else:
         kb.delete(["qzid1"])
     assert {b"qzid1", b"qzword1", b"qzvalue1"} <= secrets_in(tmp_path)

@@ -80,7 +80,6 @@ def test_threads_get_the_answers_of_one(tiny_model, reranker):
     [
         ("apple", "one text", None, "texts must be a list"),
         ("apple", ["apple", None], None, "Text 1 must be a string"),
-        ("apple", ["\ud800"], None, "Text 0 has a lone surrogate"),
         ("apple", TEXTS, 0, "top_n must be a whole number"),
         (None, TEXTS, None, "must be a string"),
     ],
@@ -88,3 +87,7 @@ def test_threads_get_the_answers_of_one(tiny_model, reranker):
 def test_bad_input_is_named(reranker, query, texts, top_n, message):
     with pytest.raises((TypeError, ValueError), match=message):
         reranker.rerank(query, texts, top_n)
+
+
+def test_half_a_surrogate_pair_is_read_as_the_replacement_character(reranker):
+    assert reranker.rerank("apple", ["apple \ud800"]) == reranker.rerank("apple", ["apple \ufffd"])
