@@ -182,3 +182,18 @@ def test_a_new_process_compiles_nothing_and_loads_no_model(large):
     Collection(large[0].uri).search(large[2][0])
     command = [sys.executable, "-c", COMPILED, large[0].uri]
     assert subprocess.check_output(command, text=True).split() == ["0", "False"]
+
+
+@pytest.mark.parametrize("storage", ["int1", "int4"])
+def test_a_saved_index_finds_what_the_one_in_memory_does(tmp_path, storage, caplog):
+    vectors, queries = corpus(1_500)
+    kb = Collection(tmp_path, storage=storage)
+    kb.add([""] * len(vectors), ids=map(str, range(len(vectors))), vectors=vectors)
+    kb.delete(map(str, range(0, len(vectors), 7)))
+    caplog.set_level("INFO", "colplug")
+    reopened = Collection(tmp_path)
+    assert reopened.search_many(queries, 10, effort=0.05) == kb.search_many(
+        queries, 10, effort=0.05
+    )
+    assert reopened.info().index_bytes > 0
+    assert "Indexing" not in caplog.text

@@ -10,14 +10,17 @@ import numpy as np
 from colplug.index.budget import SearchBudget
 from colplug.index.candidates import IndexedPassages, find_candidates
 from colplug.index.centroids import JOB_VECTORS, Centroids, PassageSummaries
+from colplug.index.kmeans import QuantizedRows
 from colplug.index.postings import InvertedLists
 from colplug.index.shortlist import Shortlist, signatures_of
 from colplug.quantization.codec import even_parts
 from colplug.quantization.maxsim import PreparedQuery
+from colplug.simd.tiles import ROW_ZERO
 from colplug.snapshots.cache import Cache
 from colplug.snapshots.derived_files import match_saved
-from colplug.snapshots.loaded import READ_VECTORS
+from colplug.snapshots.loaded import READ_ROWS, READ_VECTORS
 from colplug.snapshots.slots import PerSlot, Slots
+from colplug.storage.table import means_of
 from colplug.utils.arrays import (
     Array,
     Floats,
@@ -104,18 +107,23 @@ class CentroidIndex(PerSlot):
         self._offsets.extend(self._offsets.values[-1] + np.cumsum(scatter(new.counts, live)))
 
     def to_arrays(self, slots: Slots) -> dict[str, Array]:
-        """What is saved. Rows go by their stamps, as slots differ from process to process."""
+        """What is saved. Rows go by their stamps, as slots differ from process to process.
+
+        Means that the table holds in bytes are left out, as a copy would be no quicker to read.
+        """
         self.catch_up(slots)
         live = slots.live
         offsets = self._offsets.values[: slots.size + 1]
         counts = np.diff(offsets)
-        return self._centroids.arrays | {
+        arrays = self._centroids.arrays | {
             "stamps": slots.stamps[live],
             "counts": counts[live].astype(np.int32),
             "entries": _kept_runs(self._entries.values[: offsets[-1]], counts, live),
-            "means": self._means.values[: slots.size][live],
-            "steps": self._mean_steps.values[: slots.size][live],
         }
+        if not slots.table.codec.spec.byte_means:
+            arrays["means"] = self._means.values[: slots.size][live]
+            arrays["steps"] = self._mean_steps.values[: slots.size][live]
+        return arrays
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, Array], slots: Slots, cache: Cache) -> "CentroidIndex":
@@ -123,15 +131,33 @@ class CentroidIndex(PerSlot):
         index = CentroidIndex(Centroids(arrays), cache)
         saved = match_saved(arrays["stamps"], slots)
         counts = arrays["counts"].astype(np.int64)
+        if "means" in arrays:
+            means = QuantizedRows(arrays["means"][saved.rows], arrays["steps"][saved.rows])
+        else:
+            means = _read_means(slots, np.flatnonzero(saved.slots), index._centroids)
         entries = PassageSummaries(
             centroid_ids=_kept_runs(arrays["entries"], counts, saved.rows),
             counts=counts[saved.rows],
-            means=arrays["means"][saved.rows],
-            mean_steps=arrays["steps"][saved.rows],
+            means=means.rows,
+            mean_steps=means.steps,
         )
         index._append(entries, saved.slots)
         index._restored(slots, saved.slots)
         return index
+
+
+def _read_means(slots: Slots, which: Ints, centroids: Centroids) -> QuantizedRows:
+    """The means of some ascending slots, from the table. A deleted row's is zero."""
+    means = QuantizedRows(
+        np.full((len(which), len(centroids.origin)), ROW_ZERO, np.uint8),
+        np.zeros(len(which), np.float32),
+    )
+    live = np.flatnonzero(slots.live[which])
+    for first in range(0, len(live), READ_ROWS):
+        part = live[first : first + READ_ROWS]
+        stored = means_of(slots.read(which[part], ["mean"]), slots.table.codec)
+        means.rows[part], means.steps[part] = centroids.quantize_means(stored)
+    return means
 
 
 def _kept_runs(values: Array, counts: Ints, kept: Mask) -> Array:

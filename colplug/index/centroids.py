@@ -14,7 +14,7 @@ from colplug.index.kmeans import QuantizedRows, TwoLevelKMeans, train
 from colplug.index.postings import CENTROID_BLOCK
 from colplug.quantization.codec import Codec, Packed, centre, even_parts
 from colplug.simd.jit import kernel
-from colplug.simd.tiles import ROW_ZERO, round_up
+from colplug.simd.tiles import GROUP, ROW_ZERO, padded, round_up
 from colplug.snapshots.cache import Cache
 from colplug.snapshots.slots import Slots
 from colplug.utils.arrays import (
@@ -92,7 +92,13 @@ class Centroids:
     def describe(self, packed: Packed, codec: Codec) -> PassageSummaries:
         residuals, means = _residuals(packed, codec)
         centroids, counts = _distinct(self._kmeans.assign(residuals), packed.lengths, self._count)
-        return PassageSummaries(centroids, counts, *QuantizedRows.of(means - self.origin))
+        if codec.spec.byte_means:  # Such means are not saved with the index, but read again.
+            means = packed.means
+        return PassageSummaries(centroids, counts, *self.quantize_means(means))
+
+    def quantize_means(self, means: Array) -> QuantizedRows:
+        """Passages' means as the index keeps them: less the origin, and in bytes."""
+        return QuantizedRows.of(padded(means, 1, GROUP) - self.origin)
 
 
 def _centroid_count(vectors: int, width: int) -> int:

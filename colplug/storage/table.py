@@ -13,7 +13,7 @@ from colplug.quantization.codec import Codec, Packed
 from colplug.settings import DEFAULT_STORAGE, FORMAT, Settings
 from colplug.storage.backends.base import Backend
 from colplug.storage.rows import Row
-from colplug.utils.arrays import Ints, offsets_of
+from colplug.utils.arrays import Array, Ints, offsets_of
 
 RECORD = "colplug"  # The key of the field metadata that holds the settings and the rotation.
 
@@ -70,11 +70,15 @@ def packed_of(data: pa.Table, codec: Codec) -> Packed:
     vectors = _whole(data["vectors"])
     offsets = vectors.offsets.to_numpy().astype(np.int64)
     codes = vectors.flatten().flatten().to_numpy().view(np.uint8).reshape(-1, codec.row_bytes)
-    means = np.zeros((len(data), codec.rotated_dimension), np.float16)
-    if codec.spec.quantized:
-        stored = _whole(data["mean"]).flatten().to_numpy()
-        means = codec.load_means(stored.reshape(-1, codec.mean_size))
-    return Packed(codes.copy(), offsets[:-1] - offsets[0], np.diff(offsets), means)
+    return Packed(codes.copy(), offsets[:-1] - offsets[0], np.diff(offsets), means_of(data, codec))
+
+
+def means_of(data: pa.Table, codec: Codec) -> Array:
+    """A copy of some rows' mean vectors. In `float16` storage they have no columns."""
+    if not codec.spec.quantized:
+        return np.zeros((len(data), 0), np.float16)
+    stored = _whole(data["mean"]).flatten().to_numpy()
+    return codec.load_means(stored.reshape(-1, codec.mean_size))
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:
