@@ -69,6 +69,7 @@ class Internals:
     backend: Backend
     tracker: SnapshotTracker
     indexes: Indexes
+    searcher: Searcher
     writer: Writer
     scope: Filter | None
 
@@ -166,7 +167,8 @@ class Collection:
     @property
     def internals(self) -> Internals:
         """The parts that this is made of. They are not part of the public API."""
-        return Internals(self._backend, self._tracker, self._indexes, self._writer, self._scope)
+        parts = self._backend, self._tracker, self._indexes, self._searcher, self._writer
+        return Internals(*parts, self._scope)
 
     def spec(self) -> CollectionSpec:
         """A description that can be pickled and sent to a worker."""

@@ -37,6 +37,11 @@ class Explanation(BaseModel):
         return explanation
 
     @property
+    def tokens(self) -> Tokens:
+        """The vectors by which `best_part` is found."""
+        return self._tokens
+
+    @property
     def bm25(self) -> float:
         """BM25's part of the score."""
         return sum(match.bm25 for match in self.matches)

@@ -1,5 +1,6 @@
 """The model's side of an explanation: which token of a passage each query token matches."""
 
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -66,12 +67,12 @@ def match_tokens(
 
     numbers = np.flatnonzero(query.spans[:, 1] > query.spans[:, 0]).tolist()
     query_spans = [tidy_span(query.text, *span) for span in query.spans[numbers].tolist()]
+    strengths = strength[numbers].tolist()
+    margins = over_background[numbers].tolist()
     matches = []
     for word in words_of(query.text, query_spans):
-        found = bool(
-            strength[numbers[word]].mean() > _FOUND_IN_PASSAGE
-            and over_background[numbers[word]].mean() > _FOUND_OVER_BACKGROUND
-        )
+        stands_out = fmean(strengths[word]) > _FOUND_IN_PASSAGE
+        found = stands_out and fmean(margins[word]) > _FOUND_OVER_BACKGROUND
         for number, (query_start, query_end) in zip(numbers[word], query_spans[word], strict=True):
             token = int(shown[number])
             start, end = (
@@ -90,9 +91,14 @@ def match_tokens(
                 found=found,
             )
             matches.append(match)
-    positions = passage.spans[in_text, 1] - 1 - shift
-    tokens = Tokens(query.vectors, passage.vectors[in_text], positions)
+    tokens = text_tokens(query.vectors, row, passage)
     return TokenMatches(matches, float(contributions.sum()), tokens)
+
+
+def text_tokens(query: Floats, row: Row, passage: PassageTokens) -> Tokens:
+    """What places an excerpt: the vectors of the tokens that are in the row's own text."""
+    shift, in_text = _locate_text(row.text, row.text_to_encode, passage.spans)
+    return Tokens(query, passage.vectors[in_text], passage.spans[in_text, 1] - 1 - shift)
 
 
 def _locate_text(text: str, encoded: str, spans: Ints) -> tuple[int, Mask]:
@@ -139,10 +145,10 @@ def _choose_shown(
         strength = (similarity - typical) / np.maximum(1 - typical, 1e-6)
         return tokens, np.where(tokens < 0, -np.inf, strength)
 
-    text_tokens, text_strength = best_among(in_text)
+    own_tokens, text_strength = best_among(in_text)
     if not beside_text.any():
-        return text_tokens, text_strength
+        return own_tokens, text_strength
     other_tokens, other_strength = best_among(beside_text)
     is_as_good = text_strength >= np.minimum(_AS_GOOD * other_strength, other_strength)
-    shown = np.where(is_as_good, text_tokens, other_tokens)
+    shown = np.where(is_as_good, own_tokens, other_tokens)
     return shown, np.maximum(text_strength, other_strength)

@@ -3,8 +3,15 @@
 import numpy as np
 
 from colplug.encoding.protocol import TokenEncoder
+from colplug.explain.excerpts import Tokens
 from colplug.explain.explanation import Explanation
-from colplug.explain.token_matches import PassageTokens, QueryTokens, TokenMatches, match_tokens
+from colplug.explain.token_matches import (
+    PassageTokens,
+    QueryTokens,
+    TokenMatches,
+    match_tokens,
+    text_tokens,
+)
 from colplug.explain.word_matches import tokens_of, with_bm25
 from colplug.lexical.bm25 import WordScore
 from colplug.quantization.codec import Packed
@@ -14,7 +21,7 @@ from colplug.search.queries import Question
 from colplug.snapshots.snapshot import Snapshot
 from colplug.storage.rows import Row
 from colplug.storage.table import Table
-from colplug.utils.arrays import Ints
+from colplug.utils.arrays import Ints, TokenVectors
 
 
 def explain_slots(
@@ -46,6 +53,19 @@ def explain_slots(
         )
         explanations.append(explanation)
     return explanations
+
+
+def tokens_for_excerpts(
+    snapshot: Snapshot, slots: Ints, query: TokenVectors, encoder: TokenEncoder
+) -> list[Tokens]:
+    """For each slot, just the part of an explanation that finds the best part of its text."""
+    table = snapshot.table
+    rotated = table.codec.rotate(query)
+    packed = snapshot.vectors(slots, remember=True)
+    return [
+        text_tokens(rotated, row, _passage_tokens(row, packed.passage(i), table, encoder))
+        for i, row in enumerate(snapshot.rows(slots))
+    ]
 
 
 def _model_matches(

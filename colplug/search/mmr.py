@@ -12,7 +12,7 @@ from colplug.search.ranking import Ranking
 from colplug.snapshots.snapshot import Snapshot
 from colplug.utils.arrays import Floats
 
-_COMPARED_TOKENS = 256  # Of a chosen passage, evenly spaced, that the others are compared with.
+_COMPARED_TOKENS = 32  # Of a chosen passage, evenly spaced, that the others are compared with.
 _LAST_RELEVANCE = 0.5  # The last candidate still made the best `fetch_k`, so it is not worth 0.
 _WORTHLESS = -1e30
 
@@ -46,10 +46,12 @@ def _relevance(scores: Floats, usable_scores: Floats) -> Floats:
 
 def _likeness(packed: Packed, index: int, codec: Codec) -> Floats:
     """How like passage `index` each is: 1 for a copy, and 0 for the least like."""
-    vectors = codec.unpack(packed.passage(index))
-    if not len(vectors):
+    length = int(packed.lengths[index])
+    if not length:
         return np.zeros(len(packed.lengths), np.float32)
-    sample = vectors[:: 1 + len(vectors) // _COMPARED_TOKENS].copy()
+    count = min(length, _COMPARED_TOKENS)
+    codes = packed.codes[packed.starts[index] + np.arange(count) * length // count]
+    sample = codec.unpack(Packed(codes, np.array([0]), np.array([count]), packed.means[[index]]))
     similarity = maxsim.score(maxsim.prepare_rotated(sample, codec), packed, codec)
     least = similarity[packed.lengths > 0].min()
     likeness: Floats = (similarity - least) / max(similarity[index] - least, 1e-6)

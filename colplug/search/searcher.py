@@ -21,11 +21,12 @@ import numpy as np
 
 from colplug.encoding.protocol import TokenEncoder
 from colplug.encoding.resolver import SettingsResolver
+from colplug.explain.excerpts import Tokens
 from colplug.explain.explanation import Explanation
 from colplug.filters import Filter, FilterLike, parse_filter
 from colplug.passages import Hit, Mode
 from colplug.search import fusion
-from colplug.search.explaining import explain_slots
+from colplug.search.explaining import explain_slots, tokens_for_excerpts
 from colplug.search.fusion import ScoreFormula
 from colplug.search.indexes import Indexes
 from colplug.search.options import Mmr, SearchOptions, checked_k, checked_options
@@ -103,6 +104,24 @@ class Searcher:
 
         return self._tracker.read(explain_in)
 
+    def excerpt_tokens(
+        self, query: str, hits: list[Hit], scope: Filter | None
+    ) -> dict[str, Tokens]:
+        """By id, what places each hit's excerpt. One that has changed or gone is left out."""
+        question = Question("hybrid", query)
+        texts = {hit.id: hit.text for hit in hits}
+
+        def find_in(snapshot: Snapshot) -> dict[str, Tokens]:
+            slots = np.array(list(snapshot.find("id", list(texts), scope).values()), np.int64)
+            if not len(slots):
+                return {}
+            search = self._start(snapshot, snapshot.mask(scope), [question], checked_options({}))
+            [encoded] = search.encode([question])
+            pairs = zip(snapshot.rows(slots), search.excerpt_tokens(encoded, slots), strict=True)
+            return {row.id: tokens for row, tokens in pairs if row.text == texts[row.id]}
+
+        return self._tracker.read(find_in)
+
     def _start(
         self, snapshot: Snapshot, in_scope: Mask, questions: list[Question], options: SearchOptions
     ) -> "_Search":
@@ -173,6 +192,14 @@ class _Search:
             index = self.indexes.words.index(self.snapshot)
             words = index.word_scores(self.snapshot, question.text, self.in_scope, slots)
         return explain_slots(self.snapshot, slots, question, formula, words, self.encoder)
+
+    def excerpt_tokens(self, question: Question, slots: Ints) -> list[Tokens]:
+        """The model places excerpts, unless it can read none of the question. Then BM25 does."""
+        _, text, vectors = question
+        assert text is not None and vectors is not None and self.encoder is not None
+        if len(vectors) and self.encoder.unknown_share(text) < 1:
+            return tokens_for_excerpts(self.snapshot, slots, vectors, self.encoder)
+        return [why.tokens for why in self.explain(question, self.fuse(question), slots)]
 
 
 def _name(number: int, count: int) -> str:

@@ -10,8 +10,7 @@ from pydantic import BaseModel, Field, create_model, field_validator
 from colplug import limits
 from colplug.collection import Collection
 from colplug.errors import FilterError, IncompatibleTableError
-from colplug.explain.excerpts import cut
-from colplug.explain.explanation import Explanation
+from colplug.explain.excerpts import Tokens, cut
 from colplug.filters import Filter, compare, metadata_keys, parse_model_filter, visible_metadata
 from colplug.passages import RELEVANT_SCORE, Hit, Mode
 from colplug.search.options import SearchOptions, checked_options
@@ -193,8 +192,12 @@ class SearchTool(Tool[Results]):
         room -= sum(map(size_in_list, results))
 
         shortest_first = sorted(range(len(results)), key=lambda i: json_size(hits[i].text))
+        tokens = None
         for done, i in enumerate(shortest_first):
-            results[i].text = self._excerpt(query, hits[i], room // (len(results) - done))
+            share = room // (len(results) - done)
+            if tokens is None and json_size(hits[i].text) > share:  # The longer ones are cut too.
+                tokens = self._excerpt_tokens(query, [hits[j] for j in shortest_first[done:]])
+            results[i].text = _excerpt(hits[i].text, (tokens or {}).get(hits[i].id), share)
             room -= json_size(results[i].text)
         if left_out := len(hits) - len(results):
             notes = [*notes, _LEFT_OUT.format(left_out)]
@@ -211,26 +214,26 @@ class SearchTool(Tool[Results]):
             text="",
         )
 
-    def _excerpt(self, query: str, hit: Hit, room: int) -> str:
-        """The hit's text, or else the part of it that answers the query best and fits in `room`."""
-        if json_size(hit.text) <= room:
-            return hit.text
-        if (explanation := self._explain(query, hit)) is None:
-            return keep_start(hit.text, room)
-        length = room - 2  # Each side may get an ellipsis.
-        while True:
-            text = cut(hit.text, *explanation.best_part(length))
-            if json_size(text) <= room:
-                return text
-            length = max(1, min(length - 1, length * room // json_size(text)))
+    def _excerpt_tokens(self, query: str, hits: list[Hit]) -> dict[str, Tokens]:
+        """Nothing, if no model here made the table's vectors."""
+        parts = self.collection.internals
+        with contextlib.suppress(IncompatibleTableError):
+            return parts.searcher.excerpt_tokens(query, hits, parts.scope)
+        return {}
 
-    def _explain(self, query: str, hit: Hit) -> Explanation | None:
-        """`None` if the passage has just changed or gone, or no model here made its vectors."""
-        with contextlib.suppress(KeyError, IncompatibleTableError):
-            explanation = self.collection.explain(query, hit.id)
-            if explanation.text == hit.text:
-                return explanation
-        return None
+
+def _excerpt(text: str, tokens: Tokens | None, room: int) -> str:
+    """The text, or else the part of it that answers the query best and fits in `room`."""
+    if json_size(text) <= room:
+        return text
+    if tokens is None:
+        return keep_start(text, room)
+    length = room - 2  # Each side may get an ellipsis.
+    while True:
+        part = cut(text, *tokens.best_part(text, length))
+        if json_size(part) <= room:
+            return part
+        length = max(1, min(length - 1, length * room // json_size(part)))
 
 
 def _parse(filter: str | None) -> Filter | None:
