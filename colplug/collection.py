@@ -1,7 +1,6 @@
 """The collection: passages in a LanceDB table, searched by MaxSim."""
 
 import copy
-import dataclasses
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -21,25 +20,23 @@ from colplug.ingest import sync
 from colplug.ingest.finding import Paths
 from colplug.ingest.options import FileOptions, Options
 from colplug.ingest.report import FileReport
+from colplug.internals import CollectionSpec, Internals
 from colplug.passages import Hit, Mode, Passage, Source
 from colplug.search.indexes import Indexes
 from colplug.search.options import Mmr, SearchOptions
 from colplug.search.searcher import Searcher
 from colplug.settings import Info, Settings, Storage
 from colplug.snapshots.catalog import Catalog
-from colplug.snapshots.loaded import InMemory, OnDisk
 from colplug.snapshots.long_reads import read_one_version
 from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage import hints, metadata
-from colplug.storage.backends.base import Backend
 from colplug.storage.backends.locate import locate
 from colplug.storage.rows import Row
 from colplug.utils.arrays import Ints, Mask
 from colplug.utils.locks import Busy
 from colplug.writing import copying
 from colplug.writing.batches import Batch, Item, Sources, items_of, passages_of, replacements
-from colplug.writing.maintenance import Maintenance
 from colplug.writing.spool import Spool
 from colplug.writing.writer import Writer, check_scope
 
@@ -48,51 +45,6 @@ logger = logging.getLogger(__name__)
 Uri = str | os.PathLike[str]
 CACHE_BYTES = 1 << 30
 _WARM_QUERY = "what is the first time that people use a new word"
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class CollectionSpec:
-    """What another process needs to open a collection. It holds credentials, so it has no repr."""
-
-    uri: str | None
-    name: str
-    storage_options: dict[str, str]
-    scope: Filter | None
-    table_id: str
-    encoder: TokenEncoder
-
-
-@dataclasses.dataclass(frozen=True)
-class Internals:
-    """A collection's parts, for colplug's own modules, tests and benchmarks. They may change."""
-
-    backend: Backend
-    tracker: SnapshotTracker
-    indexes: Indexes
-    searcher: Searcher
-    writer: Writer
-    scope: Filter | None
-
-    @property
-    def maintenance(self) -> Maintenance:
-        return self.writer.maintenance
-
-    @property
-    def cache_bytes(self) -> int:
-        return self.tracker.cache_bytes
-
-    def snapshot(self) -> Snapshot:
-        """The table's newest version. The scope does not narrow it."""
-        return self.tracker.current()
-
-    def check(self, passages: list[Passage]) -> None:
-        """Raise what writing these through the scope would."""
-        rows = [item.row for item in items_of(passages, None, None)]
-        self.tracker.read(lambda snapshot: check_scope(snapshot, rows, self.scope))
-
-    def loaded(self) -> InMemory | OnDisk | None:
-        """Where the rows and vectors are cached, if they are."""
-        return self.snapshot().cache.store
 
 
 class Collection:

@@ -217,3 +217,31 @@ print((kilobytes_after_opening(30) - before) // 30)
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 def test_a_small_collection_takes_little_memory(tmp_path):
     assert int(run(MANY, tmp_path)) < 1_500
+
+
+LATE_NATIVE_THREAD = """
+import atexit, sys, threading, time
+from colplug import Collection
+
+atexit.register(lambda: kb.internals.snapshot().table.count())  # As tidying up does, at the exit.
+from lancedb.background_loop import LOOP
+
+kb = Collection()
+wake_the_loop = LOOP.loop._write_to_self
+
+def stall_after_waking():
+    wake_the_loop()
+    if threading.get_ident() != threading.main_thread().ident:
+        time.sleep(0.3)  # As when the thread waits for a core.
+
+class SlowToFinalize:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.6)
+
+sys.modules["slow"] = SlowToFinalize()
+LOOP.loop._write_to_self = stall_after_waking
+"""
+
+
+def test_the_exit_waits_for_a_native_thread_that_is_handing_over_its_result():
+    assert run(LATE_NATIVE_THREAD) == ""

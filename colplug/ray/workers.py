@@ -7,9 +7,10 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from colplug.collection import Collection, CollectionSpec
+from colplug.collection import Collection
 from colplug.encoding.encoder import Encoder
 from colplug.errors import CollectionNotFoundError
+from colplug.internals import CollectionSpec
 from colplug.ray.columns import ColumnMapping
 
 _MAX_DEFAULT_CPUS = 4  # For each worker. Each holds a model, so fewer and larger ones save memory.

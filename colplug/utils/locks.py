@@ -11,6 +11,7 @@ import atexit
 import concurrent.futures.thread  # noqa: F401 - for the order of the fork hooks: see below.
 import logging  # noqa: F401
 import os
+import sys
 import threading
 import time
 from typing import Any
@@ -108,8 +109,21 @@ def _close_gate() -> None:
     if thread in _depths:  # The others may be waiting for a lock that this thread holds.
         return
     deadline = time.monotonic() + _PATIENCE
-    while _depths and time.monotonic() < deadline:
+    while (_depths or _is_result_under_way()) and time.monotonic() < deadline:
         time.sleep(_POLL)
+
+
+def _is_result_under_way() -> bool:
+    """Whether a native thread is still inside the call that gave its result to an event loop.
+
+    LanceDB's threads end each operation so, and its caller can be done before they are.
+    """
+    for frame in sys._current_frames().values():
+        while frame.f_back is not None:
+            frame = frame.f_back
+        if frame.f_code.co_name == "call_soon_threadsafe":
+            return True
+    return False
 
 
 def _open_gate() -> None:
