@@ -15,6 +15,7 @@ from colplug.cli import main
 from colplug.ingest import watching
 from colplug.ingest.splitting import split_text
 from tests import documents
+from tests import checkpoints
 from tests.documents import write
 
 TEXT = "# Café\n\nCrème brûlée costs €5 – it’s “naïve”.\nA second line."
@@ -364,3 +365,27 @@ def test_search_under_an_ascii_locale(kb):
     line = [sys.executable, "-m", "colplug", "search", kb.uri, "café", "--filter", '{"by": "Zoë"}']
     done = subprocess.run(line, env=os.environ | locale, capture_output=True, check=True)
     assert b"apple caf?" in done.stdout
+
+
+def test_a_floor_and_a_cap_narrow_the_hits(run, index):
+    write({"a.md": "apple banana\n\napple cherry\n\napple delta", "b.md": "apple tiger river"})
+    index(".", "--chunk-size", 20)
+
+    def hits(*options):
+        return json.loads(run("search", "kb", "apple banana", "--json", *options).out)
+
+    best, second, *_ = hits()
+    assert hits("--min-score", (best["score"] + second["score"]) / 2) == [best]
+    assert [hit["id"] for hit in hits("--per-source", 1)] == ["a.md", "b.md"]
+    assert "score of 2 or more" in run("search", "kb", "apple", "--min-score", 2).err
+
+
+def test_a_model_with_code_of_its_own_needs_the_flag_each_time(run, tmp_path):
+    model = checkpoints.stanford(tmp_path / "model")
+    (model / "own.py").write_text("from transformers import BertModel\nclass Own(BertModel): ...")
+    checkpoints.update_json(model / "config.json", auto_map={"AutoModel": "own.Own"})
+    write({"a.md": "apple"})
+    for command in (["index", "kb", "a.md", "--model", model], ["search", "kb", "apple"]):
+        refused = run(*command)
+        assert (refused.status, "--trust-remote-code" in refused.err) == (1, True)
+        assert run(*command, "--trust-remote-code").status == 0

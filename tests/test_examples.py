@@ -19,7 +19,7 @@ EXPECTED = {
     "llamaindex_rerank.py": "battery.md",
     "llamaindex_swap.py": "1 of 8 documents had to be encoded again",
     "quickstart.py": "tyres?\n  manual.pdf, page 2",
-    "ray_serve.py": ".md",
+    "ray_serve.py": " returns.md\n",
 }
 
 
@@ -58,7 +58,7 @@ def anchor_of(heading):
 
 
 def test_links_in_the_docs_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"

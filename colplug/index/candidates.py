@@ -10,7 +10,7 @@ passages, the `SearchBudget` gives about these numbers:
 """
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -33,8 +33,8 @@ from colplug.utils.parallel import in_parts
 
 NO_BM25 = np.zeros(0, np.float32)
 # `fill_similarities` in one part. Numba would compile it again for plain integer literals.
-_WHOLE = np.int64(1)
-_FIRST = np.int64(0)
+_WHOLE = cast("int", np.int64(1))
+_FIRST = cast("int", np.int64(0))
 _VOTE_WEIGHT = 1.8  # A vote counts only what is above a floor, so it is weighted up against a mean.
 _VOTE_BINS = 2_048
 _VOTE_SAMPLE = 16_384  # Cut-offs are found from samples of about these sizes.
@@ -186,7 +186,7 @@ def _narrow_and_estimate(
     """About `wanted` of `slots`, and their estimates. `similarities` hold the last block."""
     estimates = _by_means(operands, tokens, stored, bm25_part, slots)
     if len(slots) > wanted:
-        vote_worth = _VOTE_WEIGHT * _byte_worth(operands, tokens)
+        vote_worth = _VOTE_WEIGHT * float(_byte_worth(operands, tokens))
         slots, estimates = _keep_best(slots, estimates, votes, vote_worth, wanted)
     _add_by_centroids(operands, tokens, similarities, stored, slots, estimates)
     return slots, estimates

@@ -115,7 +115,8 @@ class CentroidIndex(PerSlot):
         live = slots.live
         offsets = self._offsets.values[: slots.size + 1]
         counts = np.diff(offsets)
-        arrays = self._centroids.arrays | {
+        arrays: dict[str, Array] = {
+            **self._centroids.arrays,
             "stamps": slots.stamps[live],
             "counts": counts[live].astype(np.int32),
             "entries": _kept_runs(self._entries.values[: offsets[-1]], counts, live),

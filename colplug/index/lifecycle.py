@@ -7,6 +7,7 @@ index's name, so a writer need not load it.
 
 import logging
 import weakref
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,8 @@ class _Key(NamedTuple):
     vector_count: int  # At training.
 
 
-class _Loaded(NamedTuple):
+@dataclass(frozen=True)
+class _Loaded:
     """An index in memory, and its key when it was trained or loaded."""
 
     key: _Key

@@ -21,7 +21,7 @@ from colplug.search.queries import Question
 from colplug.snapshots.snapshot import Snapshot
 from colplug.storage.rows import Row
 from colplug.storage.table import Table
-from colplug.utils.arrays import Ints, TokenVectors
+from colplug.utils.arrays import Floats, Ints, TokenVectors
 
 
 def explain_slots(
@@ -81,14 +81,14 @@ def _model_matches(
     if scored is None or encoder is None or question.text is None:
         return [None] * len(rows)
     table = snapshot.table
-    lengths = np.maximum(formula.token_weights, 1e-12)
+    lengths: Floats = np.maximum(formula.token_weights, np.float32(1e-12))
     query = QueryTokens(
         text=question.text,
         vectors=scored.vectors[: scored.tokens] / lengths[:, None],
         spans=encoder.query_spans(question.text),
         background=background_similarity(scored, encoder, table) / lengths,
-        weights=lengths / scored.tokens,
-        baselines=formula.token_baselines / scored.tokens,
+        weights=lengths / np.float32(scored.tokens),
+        baselines=formula.token_baselines / np.float32(scored.tokens),
     )
     packed = snapshot.vectors(slots, remember=True)
     passages = (

@@ -43,9 +43,18 @@ def score_until_sure(
     more than that only if the vectors ran out.
     """
     min_rescored = min(budget.min_rescored, len(scores))
-    rule = budget.k, min_rescored, budget.allowed_misses
-    evidence = shortlist.estimates, shortlist.is_original
-    return _score_until_sure(operands, fetched, *evidence, bm25_part, scores, scored, *rule)
+    return _score_until_sure(
+        operands,
+        fetched,
+        shortlist.estimates,
+        shortlist.is_original,
+        bm25_part,
+        scores,
+        scored,
+        budget.k,
+        min_rescored,
+        budget.allowed_misses,
+    )
 
 
 @kernel

@@ -58,7 +58,7 @@ def read_one_version(
         nonlocal is_retry
         if is_retry:
             live = np.flatnonzero(snapshot.live)
-            return live[np.array(verdicts.of(snapshot, live), bool)]
+            return np.compress(verdicts.of(snapshot, live), live)
         is_retry = tree is not None
         return np.flatnonzero(snapshot.mask(tree))
 

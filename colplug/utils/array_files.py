@@ -21,13 +21,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("COLPLUG_CACHE") or platformdirs.user_cache_dir("colplug"))
 
 
-def scratch_folder() -> Path | None:
+def scratch_folder() -> str | None:
     """For large temporary files: the cache folder, or `None` for the system's if it is unusable."""
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
     except OSError:
         return None
-    return cache_folder() if os.access(cache_folder(), os.W_OK) else None
+    return str(cache_folder()) if os.access(cache_folder(), os.W_OK) else None
 
 
 def write_arrays(file: IO[bytes], fingerprint: str, arrays: Mapping[str, Array]) -> None:

@@ -70,7 +70,7 @@ def _encode(
         encoder = resolver.encoder_for_writing(table.settings, list(texts.values()))
     size = _CORE_CHARACTERS * cores() if encoder.device == "cpu" else _GPU_CHARACTERS
     digests = list(texts)
-    encoded = {}
+    encoded: ByDigest = {}
     for part in even_parts(np.array([len(text) for text in texts.values()]), size):
         with Busy():
             vectors = encoder.encode_documents([texts[digest] for digest in digests[part]])

@@ -4,6 +4,8 @@ Activations are quantized a token at a time and attention stays inside each wind
 vectors do not depend on what else is in the call.
 """
 
+from typing import cast
+
 import numpy as np
 
 from colplug.encoding.int8.activations import gelu, layer_norm
@@ -18,7 +20,7 @@ _CACHE_LINE = 64  # Bytes.
 # Numba compiles a helper again for each literal that it is given, but not for NumPy's scalars.
 _ADD = np.bool_(True)
 _REPLACE = np.bool_(False)
-_EMBEDDING_NORM = np.int64(0)
+_EMBEDDING_NORM = cast("int", np.int64(0))
 
 
 @kernel
