@@ -14,8 +14,7 @@ from colplug import Collection, Passage
 from colplug.cli import main
 from colplug.ingest import watching
 from colplug.ingest.splitting import split_text
-from tests import documents
-from tests import checkpoints
+from tests import checkpoints, documents
 from tests.documents import write
 
 TEXT = "# Café\n\nCrème brûlée costs €5 – it’s “naïve”.\nA second line."
