@@ -196,7 +196,8 @@ def _check_searches(kb: Collection, state: State, rng: random.Random) -> None:
 
 def _write(folder: Path, name: str, rounds: int, start: Any) -> State:
     """Returns the rows that this writer alone has written."""
-    rng, own = random.Random(name), State()
+    rng = random.Random(name)
+    own = State()
     start.wait()
     with Collection(folder, model=WordHasher()) as kb:
         for number in range(rounds):
@@ -213,13 +214,15 @@ def _write(folder: Path, name: str, rounds: int, start: Any) -> State:
 
 
 def _check_source(kb: Collection) -> None:
-    chunks = [passage for passage in kb.find() if passage.source == "contested"]
+    chunks = kb.find({"$source": "contested"})
     tags = {chunk.text.split()[0] for chunk in chunks}
     assert (len(chunks), len(tags)) in [(0, 0), (3, 1)], f"mixed chunks: {tags}"
 
 
 def _read(kb: Collection, rng: random.Random) -> None:
-    check_scores(query := words(rng, 4), hits := kb.search(query, 10, mode="maxsim"))
+    query = words(rng, 4)
+    hits = kb.search(query, 10, mode="maxsim")
+    check_scores(query, hits)
     assert len({hit.id for hit in hits}) == len(hits)
     for hit in hits[:1]:
         word = hit.text.split()[-1]
@@ -241,7 +244,8 @@ def _repeat(
     stop: Any,
 ) -> int:
     start.wait()
-    rng, done = random.Random(cache), 0
+    rng = random.Random(cache)
+    done = 0
     with Collection(folder, model=WordHasher(), cache_bytes=cache) as kb:
         while not stop.wait(0.02):
             work(kb, rng)
@@ -253,7 +257,8 @@ def writers(folder: Path, rounds: int) -> dict[str, int]:
     """Four writers, two readers and `optimize`, all starting before the table exists."""
     context = _processes()
     with context.Manager() as manager, ProcessPoolExecutor(7, context) as pool:
-        start, stop = manager.Barrier(7), manager.Event()
+        start = manager.Barrier(7)
+        stop = manager.Event()
         others = [
             pool.submit(_repeat, work, folder, cache, start, stop)
             for work, cache in [(_read, 1 << 30), (_read, 1), (_optimize, 1 << 30)]

@@ -11,6 +11,7 @@ from colplug import Collection, Passage
 from colplug.filters import HIDDEN_KEYS
 from colplug.lexical import bm25, lifecycle
 from colplug.lexical.building import term_hashes
+from colplug.storage.commits import Commits
 from colplug.tool import SearchTool
 from tests.fixtures.folders import contents
 
@@ -104,3 +105,21 @@ def test_a_hidden_value_cannot_be_guessed_by_its_words():
     tool = SearchTool(kb, mode="text")
     found = [word for word in ("diabetes", "ann", "well") if tool.run({"query": word}).results]
     assert found == ["ann", "well"]
+
+
+def test_a_deletion_during_a_save_loses_only_that_row(tmp_path, saving_early, monkeypatch):
+    kb, other = (Collection(tmp_path, model=WordHasher()) for _ in range(2))
+    merge = lifecycle.merged
+
+    def merge_then_delete(parts):
+        monkeypatch.setattr(lifecycle, "merged", merge)
+        with other.internals.backend.lock():
+            Commits(other.internals.backend).delete(other.internals.snapshot().stamps[-1:])
+        return merge(parts)
+
+    monkeypatch.setattr(lifecycle, "merged", merge_then_delete)
+    kb.add([*WORDS * 5, "quokka"])
+    [file] = tmp_path.rglob("bm25-*.npz")
+    with np.load(file) as arrays:
+        assert len(arrays["stamps"]) == 40
+        assert np.isin(term_hashes(["oak", "quokka"]), arrays["terms"]).tolist() == [True, False]

@@ -83,19 +83,18 @@ class Bm25Indexer:
             kept = [key for key in kept if self._holds_only_live_rows(key, snapshot)]
         kept = _without_small_tail(snapshot, kept)
         written: list[SegmentKey] = []
-        try:
-            for slots in _unsaved_ranges(snapshot, kept):
-                wanted = np.zeros(snapshot.size, bool)
-                wanted[slots] = True
-                parts = [part.segment for part in self._gather(snapshot, wanted, listed)]
-                if (key := self._saved.save(merged(parts), snapshot)) is None:
-                    if not thorough:
-                        return  # The old files are better than none.
-                    break
+        for slots in _unsaved_ranges(snapshot, kept):
+            wanted = np.zeros(snapshot.size, bool)
+            wanted[slots] = True
+            parts = [part.segment for part in self._gather(snapshot, wanted, listed)]
+            if key := self._saved.save(merged(parts), snapshot):
                 written.append(key)
-        finally:
-            if thorough:
-                self._saved.remove_all_but([*kept, *written])
+            elif thorough:
+                break
+            else:
+                return  # The old files are better than none.
+        if thorough:
+            self._saved.remove_all_but([*kept, *written])
         for key in set(listed) - {*kept, *written}:
             self._saved.delete(key)
 
@@ -114,10 +113,14 @@ class Bm25Indexer:
         for placed in index.segments if index else []:
             if wanted[placed.extent].any():
                 yield from _take(snapshot, placed.segment, wanted)
-        for key in listed:
-            is_needed = key.is_for(snapshot) and wanted[key.slots(snapshot)].any()
-            if is_needed and (segment := self._saved.load(key, snapshot)):
+        waiting = list(listed)
+        for key in waiting:
+            if not (key.is_for(snapshot) and wanted[key.slots(snapshot)].any()):
+                continue
+            if segment := self._saved.load(key, snapshot):
                 yield from _take(snapshot, segment, wanted)
+            else:  # Another process may have just replaced the file, so its successor is tried.
+                waiting += [new for new in self._saved.listed() if new not in waiting]
         for slots in _split(snapshot, np.flatnonzero(wanted), _READ_WORK):
             for segment in read_segments(snapshot, slots):
                 yield from _take(snapshot, segment, wanted)

@@ -17,6 +17,7 @@ from colplug.storage.backends.base import Backend
 from colplug.storage.table import Table
 from colplug.text import terms
 from colplug.text.stemming import STEMMER_VERSION
+from colplug.utils.arrays import Mask
 
 _LAYOUT = 1
 
@@ -68,19 +69,24 @@ class SavedSegments:
         return segment
 
     def save(self, segment: Segment, snapshot: Snapshot) -> SegmentKey | None:
-        """Save all the live rows in some range of stamps. `None` if that is not possible."""
-        stamps = segment.stamps
-        key = SegmentKey(_origin(snapshot), int(stamps.min()), int(stamps.max()), len(stamps))
-        if not self._files.write(key, snapshot, segment._asdict()):
+        """Save all the live rows in some range of stamps. `None` if that is not possible.
+
+        Another process may just have deleted one of the rows, and erased the files that had it. So
+        such a file is withdrawn, and saved again without the row while no one else can write.
+        """
+        if (key := self._write(segment, snapshot)) is None:
             return None
-        # Another process may just have deleted one of the rows, and erased the files that had it.
-        intact = False
+        is_intact = False
         try:
-            intact = self._still_has_rows(key, snapshot)
+            is_intact = self._still_live(segment, snapshot).all()
         finally:
-            if not intact:
+            if not is_intact:
                 self.delete(key)
-        return key
+        if is_intact:
+            return key
+        with self._backend.lock():
+            live = self._still_live(segment, snapshot)
+            return self._write(segment.only(live), snapshot) if live.any() else None
 
     def delete(self, key: SegmentKey) -> None:
         self._files.delete(key)
@@ -89,14 +95,21 @@ class SavedSegments:
         """Half-written files and those of other layouts go too."""
         self._files.remove(keep=keys)
 
-    def _still_has_rows(self, key: SegmentKey, snapshot: Snapshot) -> bool:
+    def _write(self, segment: Segment, snapshot: Snapshot) -> SegmentKey | None:
+        stamps = segment.stamps
+        key = SegmentKey(_origin(snapshot), int(stamps.min()), int(stamps.max()), len(stamps))
+        return key if self._files.write(key, snapshot, segment._asdict()) else None
+
+    def _still_live(self, segment: Segment, snapshot: Snapshot) -> Mask:
+        """Which of a segment's rows the table's newest version has."""
+        stamps = segment.stamps
         newest = Table.open(self._backend, snapshot.table)
         if newest is None or newest.settings.table_id != snapshot.table.settings.table_id:
-            return False
+            return np.zeros(len(stamps), bool)
         if newest.version == snapshot.table.version:
-            return True
-        in_range = f"stamp BETWEEN {key.first_stamp} AND {key.last_stamp}"
-        return len(newest.scan(["stamp"], in_range)) == key.rows
+            return np.ones(len(stamps), bool)
+        found = newest.scan(["stamp"], f"stamp BETWEEN {stamps.min()} AND {stamps.max()}")
+        return np.isin(stamps, found["stamp"].to_numpy())
 
 
 def _origin(snapshot: Snapshot) -> int:
