@@ -21,8 +21,8 @@ class ToolInputError(ColplugError, ValueError):
 
 
 class Arguments(BaseModel):
-    # No subclass has a docstring, which pydantic would send to the model. None has a field that
-    # is an open object either, since providers' strict schemas cannot express one.
+    # A tool's arguments. No subclass has a docstring, which pydantic would send to the model. None
+    # has a field that is an open object either, since providers' strict schemas cannot express one.
 
     model_config = ConfigDict(extra="forbid", validate_default=True, coerce_numbers_to_str=True)
 

@@ -16,9 +16,10 @@ LOCATION_KEYS = ("page", "page_label", "line", "slide", "sheet", "heading")
 _NEXT_KEYS = ("title", "url")  # Of the other keys, these get room first.
 _LONGEST_NAME = 300
 _LONGEST_HEADING = 160
-_NAME_SHARE = 7  # An id or a source may take this part of the budget,
-_LOCATION_SHARE = 5  # a passage's location this part,
-_HEADING_SHARE = 20  # and one value of that, such as a heading, this part.
+# Each of these may take the budget over its divisor.
+_NAME_DIVISOR = 7  # An id or a source.
+_LOCATION_DIVISOR = 5  # A passage's location.
+_HEADING_DIVISOR = 20  # One value of that, such as a heading.
 
 
 def json_size(value: Any) -> int:
@@ -50,7 +51,7 @@ def keep_end(text: str, room: int) -> str:
 
 def short_name(name: str, budget: int) -> str:
     """A source or an id, cut to its share of a whole answer's budget."""
-    return keep_end(name, min(budget // _NAME_SHARE, _LONGEST_NAME))
+    return keep_end(name, min(budget // _NAME_DIVISOR, _LONGEST_NAME))
 
 
 def listed(names: Iterable[str], room: int) -> str:
@@ -73,8 +74,8 @@ def fit_metadata(
     for key in filter(others.__contains__, LOCATION_KEYS):
         value = others.pop(key)
         if isinstance(value, str):
-            value = keep_end(value, min(budget // _HEADING_SHARE, _LONGEST_HEADING))
-        if json_size(shown | {key: value}) <= budget // _LOCATION_SHARE:
+            value = keep_end(value, min(budget // _HEADING_DIVISOR, _LONGEST_HEADING))
+        if json_size(shown | {key: value}) <= budget // _LOCATION_DIVISOR:
             shown[key] = value
 
     room -= json_size(shown)

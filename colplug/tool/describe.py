@@ -34,7 +34,7 @@ _DESCRIPTION = (
 _SMALLEST_ENTRY = 25  # In characters. It bounds how many entries an answer can need.
 _SAMPLES = 5
 _LONGEST_SAMPLE = 80
-_SAMPLE_SHARE = 25  # A sample or a title may take this part of the budget.
+_SAMPLE_DIVISOR = 25  # A sample or a title may take the budget over this.
 
 Entry = TypeVar("Entry", bound=BaseModel)
 
@@ -85,7 +85,7 @@ class DescribeTool(Tool[Description]):
     ) -> None:
         super().__init__(collection, name, _DESCRIPTION.format(search=search_name), max_characters)
         self._most_entries = max_characters // _SMALLEST_ENTRY
-        self._sample_room = min(max_characters // _SAMPLE_SHARE, _LONGEST_SAMPLE)
+        self._sample_room = min(max_characters // _SAMPLE_DIVISOR, _LONGEST_SAMPLE)
 
     def _answer(self, arguments: DescribeArguments) -> Description:
         catalog = self.collection.catalog()

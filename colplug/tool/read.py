@@ -35,7 +35,7 @@ _DESCRIPTION = (
     "and `page` for one page of it. Consecutive passages may overlap."
 )
 _IDS_A_FETCH = 32
-_METADATA_SHARE = 8  # A document's metadata may take this part of the budget.
+_METADATA_DIVISOR = 8  # A document's metadata may take the budget over this.
 _LONGEST_WORD = 40
 _NAMES_ROOM = 300  # For a list of sources in a message.
 
@@ -193,7 +193,7 @@ class ReadTool(Tool[Reading]):
         visible = visible_metadata(passage)
         source = source_name(visible, passage.source)
         continues = previous is not None and previous.source == passage.source
-        metadata_room = 0 if continues else budget // _METADATA_SHARE
+        metadata_room = 0 if continues else budget // _METADATA_DIVISOR
         return Part(
             id=short_name(passage.id, budget),
             source=source and short_name(source, budget),
