@@ -32,7 +32,7 @@ from colplug.encoding.protocol import EncoderSettings
 from colplug.utils.arrays import Ints, TokenVectors
 
 DIMENSION = 32
-State = dict[str, tuple[str, str | None]]  # Each id's text and source.
+type State = dict[str, tuple[str, str | None]]  # Each id's text and source.
 
 
 def vectors_of(text: str) -> TokenVectors:

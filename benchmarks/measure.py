@@ -8,15 +8,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from colplug import Collection
 from colplug.utils.parallel import cores
 
-T = TypeVar("T")
-Searcher = Callable[[Any], list[str]]
+type Searcher = Callable[[Any], list[str]]
 """A query to the ids of the best passages."""
 
 
@@ -34,7 +33,7 @@ class Run(NamedTuple):
         return float(np.percentile(self.times, rank))
 
 
-def timed(work: Callable[[], T]) -> tuple[T, float]:
+def timed[T](work: Callable[[], T]) -> tuple[T, float]:
     """The result, and the seconds taken."""
     start = time.perf_counter()
     return work(), time.perf_counter() - start

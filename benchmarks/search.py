@@ -24,7 +24,7 @@ from benchmarks.measure import (
 )
 from colplug import Collection
 
-Points = dict[str, list[tuple[float, float]]]  # For each system: median latency and overlap.
+type Points = dict[str, list[tuple[float, float]]]  # For each system: median latency and overlap.
 SLOW_QUERIES = 30
 TUNING_QUERIES = 100
 TUNED_OVERLAP = 0.93

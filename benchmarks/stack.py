@@ -39,7 +39,7 @@ class Bm25Retriever(BaseRetriever):
     stemmer: Any
 
     @classmethod
-    def of(cls, texts: list[str]) -> "Bm25Retriever":
+    def of(cls, texts: list[str]) -> Bm25Retriever:
         stemmer = Stemmer.Stemmer("english")
         index = bm25s.BM25()
         index.index(

@@ -170,7 +170,7 @@ class Collection:
         """
         return sync.add_files(self, paths, Options.model_validate(options))
 
-    def add_from(self, other: "Collection") -> list[str]:
+    def add_from(self, other: Collection) -> list[str]:
         """`add` one version of another collection. Its vectors are kept if its model is ours."""
         if not isinstance(other, Collection):
             raise TypeError(f"add_from takes a Collection, not a {type(other).__name__}.")
@@ -366,7 +366,7 @@ class Collection:
         pool_factor: float | None = None,
         storage_options: Mapping[str, str] | None = None,
         overwrite: copying.Overwrite = False,
-    ) -> "Collection":
+    ) -> Collection:
         """Copy one version of the passages to another table, and return that.
 
         Text is encoded only if it must be. What others write to the target meanwhile is kept.

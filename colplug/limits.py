@@ -1,7 +1,7 @@
 """The largest inputs that are accepted, and the checks that every input goes through."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ METADATA_DEPTH = 64
 FILTER_VALUES = 200_000
 FILTER_CONDITIONS = 2_000
 FILTER_DEPTH = 64
-
-T = TypeVar("T")
 
 
 def clean_text(text: object, what: str, limit: int) -> str:
@@ -64,7 +62,7 @@ def _check_string(text: object, what: str, limit: int) -> str:
     return string
 
 
-def check_many(items: Iterable[T], what: str) -> Iterable[T]:
+def check_many[T](items: Iterable[T], what: str) -> Iterable[T]:
     """Return `items`, unless iterating it would give letters, keys or columns instead of items."""
     kind = type(items).__name__
     if not isinstance(items, list | tuple) and foreign.is_table(items):
@@ -96,7 +94,7 @@ def check_vectors(vectors: Any, what: str, limit: int, dimension: int | None) ->
         array = foreign.to_numpy(vectors)
         if array.dtype.kind != "f":
             array = array.astype(np.float32, casting="same_kind")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{what} must be a (tokens, dimension) array of numbers.") from None
     if array.ndim != 2 or not 1 <= array.shape[1] <= DIMENSION:
         raise ValueError(

@@ -46,6 +46,6 @@ class Reranker:
     def _encode(self, texts: list[str]) -> list[Array]:
         return [vectors.astype(np.float16) for vectors in self.encoder.encode_documents(texts)]
 
-    def __deepcopy__(self, _: object) -> "Reranker":
+    def __deepcopy__(self, _: object) -> Reranker:
         """Frameworks copy their components, and a copy should share the remembered vectors."""
         return self

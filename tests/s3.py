@@ -67,7 +67,7 @@ def server(folder):
                     s3.create_bucket(Bucket=BUCKET)
                 s3.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
                 break
-            except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
+            except botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError:
                 alive = process.poll() is None and time.monotonic() < deadline
                 assert alive, (folder / "log").read_text()
                 time.sleep(0.2)

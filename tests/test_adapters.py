@@ -10,7 +10,7 @@ from llama_index.tools.colplug import ColplugToolSpec
 from llama_index.vector_stores.colplug import ColplugIndex
 from llama_index.vector_stores.colplug import ColplugVectorStore as LlamaStore
 
-from colplug import Collection
+from colplug import Collection, Explanation
 from colplug.adapters import DEFAULT_NAME, TableOptions
 from langchain_colplug import ColplugRetriever, ColplugVectorStore, create_search_tool
 
@@ -116,3 +116,14 @@ def test_adapters_import_only_the_cores_public_face():
         if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "colplug"
     }
     assert imported == allowed
+
+
+@pytest.mark.parametrize(
+    "owner",
+    [Collection, Explanation, ColplugVectorStore, ColplugRetriever, ColplugIndex, LlamaStore],
+)
+def test_the_signature_of_every_method_can_be_inspected(owner):
+    """A type that is imported only for the type checker would raise NameError here."""
+    for _, method in inspect.getmembers_static(owner, inspect.isfunction):
+        if "colplug" in method.__module__:
+            assert inspect.signature(method).return_annotation is not inspect.Signature.empty

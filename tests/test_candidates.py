@@ -52,7 +52,7 @@ def test_candidates_are_the_best_estimates(tokens, with_bm25, inverted, cores):
         bm25_part if with_bm25 else NO_BM25,
         budget(candidates=50, cores=cores, postings_per_token=360, max_scored_by_centroids=100),
     )
-    index = map(scoring.IndexEntry, means.vectors(), map(centroids.vectors, own))
+    index = map(scoring.IndexEntry, means.vectors(), map(centroids.vectors, own), strict=True)
     expected = bm25_part + [
         scoring.estimate(query.vectors[:tokens], entry) / tokens for entry in index
     ]

@@ -69,7 +69,7 @@ def ordered(stored, test, bound):
         return test((day - moment(bound)).days, 0)
     try:
         return test(stored, bound)
-    except (TypeError, ArithmeticError):
+    except TypeError, ArithmeticError:
         return False
 
 

@@ -21,7 +21,7 @@ def is_persist_folder(uri: object) -> bool:
     try:
         folder = Path(os.fspath(uri).removeprefix("file://")).expanduser()
         files = list(folder.glob(_STORE_FILES))
-    except (OSError, RuntimeError, ValueError):  # Opening it will say what is wrong.
+    except OSError, RuntimeError, ValueError:  # Opening it will say what is wrong.
         return False
     return bool(files) and not any(map(_is_beside_its_table, files))
 
@@ -32,5 +32,5 @@ def _is_beside_its_table(file: Path) -> bool:
         if file.stat().st_size > _LARGEST_ADDRESS_FILE:
             return False
         return bool(json.loads(file.read_bytes())["metadata_dict"][STORE_RECORD]["beside"] == ".")
-    except (LookupError, OSError, TypeError, ValueError):  # It is another store's.
+    except LookupError, OSError, TypeError, ValueError:  # It is another store's.
         return False

@@ -72,7 +72,7 @@ def json_object(argument: str | None, option: str) -> dict[str, Any] | None:
     try:
         if isinstance(value := json.loads(as_typed(argument)), dict):
             return value
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     message = f'{argument!r:.80} is not a JSON object, such as {{"topic": "billing"}}.'
     raise typer.BadParameter(message, param_hint=option)

@@ -163,7 +163,7 @@ def search(
         hits = kb.search(query, k, filter=tree, exact=exact, highlights=as_json, **options)
         if as_json:
             reasons = [kb.explain(query, hit.id, mode=mode) if explain else None for hit in hits]
-            output.show_json(list(map(output.hit_as_json, hits, reasons)))
+            output.show_json(list(map(output.hit_as_json, hits, reasons, strict=True)))
         else:
             for rank, hit in enumerate(hits, 1):
                 why = kb.explain(query, hit.id, mode=mode)

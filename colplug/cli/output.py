@@ -144,5 +144,5 @@ def show_comparison(comparison: Comparison) -> None:
     rule = ["-" * name_width, *(":".rjust(width, "-") for width in number_widths)]
     rows.insert(1, rule)
     for name, *numbers in rows:
-        padded = [name.ljust(name_width), *map(str.rjust, numbers, number_widths)]
+        padded = [name.ljust(name_width), *map(str.rjust, numbers, number_widths, strict=True)]
         say(f"| {' | '.join(padded)} |")

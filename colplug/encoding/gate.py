@@ -18,7 +18,7 @@ MIN_COSINE = 0.995
 
 _TIMED_RUNS = 3  # The first one warms up, and the best one counts.
 
-Samples = dict[str, TokenVectors]
+type Samples = dict[str, TokenVectors]
 """Unit token vectors, for each group of check texts."""
 
 

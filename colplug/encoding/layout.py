@@ -76,7 +76,7 @@ def _module_types(folder: Path) -> list[str]:
     file = folder / "modules.json"
     try:
         return [str(module["type"]) for module in _read_json(file)]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         raise ModelError(f"{file} is not a list of modules, each with a type.") from None
 
 

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 _VERSION = 2  # Raise it whenever the same model would now give other contents.
 
-Arrays = dict[str, Array]
+type Arrays = dict[str, Array]
 
 
 class PreparedFile:

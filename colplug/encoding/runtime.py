@@ -73,7 +73,7 @@ class Loader:
         self.spec = ModelSpec.model_validate_json(arrays["json"].tobytes())
         self.splitter = Splitter(self.spec)
 
-    def float32(self) -> "TorchNetwork":
+    def float32(self) -> TorchNetwork:
         from colplug.encoding.reference import ReferenceModel
         from colplug.encoding.torch_network import TorchNetwork, device_turn
 

@@ -97,7 +97,7 @@ def _read_judgements(path: Path) -> dict[str, dict[str, int]]:
         try:
             query, passage, relevance = cells
             judgements.setdefault(query, {})[passage] = int(float(relevance))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             is_header = not judgements and len(cells) == 3
             if cells and not is_header:
                 raise ValueError(

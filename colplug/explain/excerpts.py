@@ -10,7 +10,7 @@ import numpy as np
 from colplug.simd.tiles import float_panels, multiply
 from colplug.utils.arrays import Floats, Ints
 
-Span = tuple[int, int]
+type Span = tuple[int, int]
 
 # Thai to Myanmar, Khmer, and the Chinese and Japanese scripts put no spaces between words.
 _UNSPACED = re.compile(
@@ -94,13 +94,13 @@ class Tokens:
     positions: Ints = dataclasses.field(compare=False)  # Of each of `vectors`, in characters.
 
     @staticmethod
-    def none() -> "Tokens":
+    def none() -> Tokens:
         """With no vectors, the best part of a text is its beginning."""
         nothing = np.zeros((0, 0), np.float32)
         return Tokens(nothing, nothing, np.zeros(0, np.int64))
 
     @staticmethod
-    def of_words(positions: Ints, weights: Floats) -> "Tokens":
+    def of_words(positions: Ints, weights: Floats) -> Tokens:
         """For words that BM25 found: each gets an axis of its own, the weightiest first."""
         heaviest = np.argsort(-weights, kind="stable")[:_QUERY_VECTORS]
         axes = np.eye(len(heaviest) + 1, dtype=np.float32)

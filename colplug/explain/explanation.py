@@ -30,7 +30,7 @@ class Explanation(BaseModel):
     _tokens: Tokens = PrivateAttr(default_factory=Tokens.none)
 
     @classmethod
-    def with_tokens(cls, tokens: Tokens, **fields: Any) -> "Explanation":
+    def with_tokens(cls, tokens: Tokens, **fields: Any) -> Explanation:
         """An explanation that can also find its best part, from the vectors in `tokens`."""
         explanation = cls(**fields)
         explanation._tokens = tokens

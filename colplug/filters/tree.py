@@ -75,21 +75,21 @@ class Predicate:
 class And:
     """Matches where every part does. With no parts, it matches everything."""
 
-    parts: tuple["Filter", ...]
+    parts: tuple[Filter, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class Or:
     """Matches where some part does. With no parts, it matches nothing."""
 
-    parts: tuple["Filter", ...]
+    parts: tuple[Filter, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class Not:
     """Matches where its part does not."""
 
-    part: "Filter"
+    part: Filter
 
 
 Leaf = Condition | Predicate

@@ -13,7 +13,7 @@ from colplug.utils import foreign
 
 PLAIN = frozenset({str, int, float, bool, type(None)})
 NUMBERS = (int, float, decimal.Decimal)
-Family = Callable[[Any], Any]
+type Family = Callable[[Any], Any]
 
 _NUMERAL = re.compile(r"[+-]?(\d{1,100}(\.\d{0,100})?|\.\d{1,100})([eE][+-]?\d{1,2})?", re.ASCII)
 _BOOLEANS = {"true": True, "false": False}

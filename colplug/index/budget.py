@@ -64,7 +64,7 @@ class SearchBudget:
     @classmethod
     def for_query(
         cls, k: int, *, effort: float, matching: int, passages: int, mean_length: float
-    ) -> "SearchBudget":
+    ) -> SearchBudget:
         """The budget for the best `k` of the `matching` passages, in a table of `passages`."""
         mean_length = max(mean_length, 1)
         sample = min(_SAMPLE_VECTORS / mean_length, _MAX_SAMPLE) + matching**_SAMPLE_EXPONENT

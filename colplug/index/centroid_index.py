@@ -127,7 +127,7 @@ class CentroidIndex(PerSlot):
         return arrays
 
     @staticmethod
-    def from_arrays(arrays: Mapping[str, Array], slots: Slots, cache: Cache) -> "CentroidIndex":
+    def from_arrays(arrays: Mapping[str, Array], slots: Slots, cache: Cache) -> CentroidIndex:
         """The saved index, up to the first live slot that the arrays do not have."""
         index = CentroidIndex(Centroids(arrays), cache)
         saved = match_saved(arrays["stamps"], slots)

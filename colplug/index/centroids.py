@@ -60,7 +60,7 @@ class Centroids:
         self.scoring = _for_scoring(centroids.rows, arrays[_RMS_KEY])
 
     @staticmethod
-    def train(slots: Slots, cache: Cache) -> "Centroids":
+    def train(slots: Slots, cache: Cache) -> Centroids:
         """Run k-means on the residuals of a random sample of passages."""
         shuffled = np.random.default_rng(0).permutation(np.flatnonzero(slots.scorable))
         enough = np.searchsorted(np.cumsum(slots.lengths[shuffled]), _TRAINING_VECTORS) + 1

@@ -26,7 +26,7 @@ _ENTRIES_AHEAD = 4
 _ENTRIES_PER_LINE = 32
 _ENTRY_LINES = 3
 
-SimilarityOperands = tuple[Floats, Array, Floats, Bytes, Floats, float]
+type SimilarityOperands = tuple[Floats, Array, Floats, Bytes, Floats, float]
 """The query's vectors, panels and steps; the centroids' rows and steps; the longest centroid.
 
 It is a plain tuple, which Numba takes far more quickly than a named one.

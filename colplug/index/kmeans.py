@@ -43,7 +43,7 @@ class QuantizedRows(NamedTuple):
     steps: Floats  # (count,)
 
     @staticmethod
-    def of(vectors: Floats) -> "QuantizedRows":
+    def of(vectors: Floats) -> QuantizedRows:
         """Quantize (count, width) vectors, whose width is a multiple of 64."""
         rows = aligned_zeros(vectors.shape, np.uint8)
         steps = np.empty(len(vectors), np.float32)
@@ -63,7 +63,7 @@ class CentroidPanels(NamedTuple):
     bias: Floats
 
     @staticmethod
-    def of(centroids: Floats) -> "CentroidPanels":
+    def of(centroids: Floats) -> CentroidPanels:
         """Quantize (count, width) centroids, `MAX_CHOICES` at most."""
         bias = np.full(round_up(len(centroids), LANES), _PADDING_BIAS, np.float32)
         bias[: len(centroids)] = -0.5 * np.einsum("ij,ij->i", centroids, centroids)

@@ -48,10 +48,10 @@ class InvertedLists(NamedTuple):
     covered: int
 
     @staticmethod
-    def empty(centroids: int) -> "InvertedLists":
+    def empty(centroids: int) -> InvertedLists:
         return InvertedLists([], np.zeros(centroids, np.int64), 0)
 
-    def extended(self, entries: Array, offsets: Ints) -> "InvertedLists":
+    def extended(self, entries: Array, offsets: Ints) -> InvertedLists:
         """The lists of all slots. Slot i's centroids are `entries[offsets[i] : offsets[i + 1]]`."""
 
         def invert(first: int) -> _Shard:

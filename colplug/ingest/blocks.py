@@ -24,7 +24,7 @@ class Heading(NamedTuple):
     location: Location = NOWHERE
 
     @classmethod
-    def of(cls, name: str, level: int, location: Location = NOWHERE) -> "Heading":
+    def of(cls, name: str, level: int, location: Location = NOWHERE) -> Heading:
         """A heading from a format that has no markup to show, written as in Markdown."""
         name = one_line(name)
         return cls(name, level, f"{'#' * min(level, 6)} {name}", location)

@@ -47,7 +47,7 @@ def naming_faults(path: Path) -> Iterator[None]:
     """Whatever a reader raises becomes a `ValueError` whose message starts with the path."""
     try:
         yield
-    except (KeyboardInterrupt, SystemExit, GeneratorExit, NotADocumentError):
+    except KeyboardInterrupt, SystemExit, GeneratorExit, NotADocumentError:
         raise
     except BaseException as error:  # A panic in a library that is written in Rust is no Exception.
         if isinstance(error, ValueError) and str(error).startswith(str(path)):

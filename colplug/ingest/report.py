@@ -40,7 +40,7 @@ class FileReport:
     def __repr__(self) -> str:
         return f"FileReport({self})"
 
-    def log(self, earlier: "FileReport | None" = None) -> None:
+    def log(self, earlier: FileReport | None = None) -> None:
         """Name what was left out, unless an earlier report has said the same."""
         earlier = earlier or FileReport()
         by_reason = collections.defaultdict(list)

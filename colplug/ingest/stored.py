@@ -20,7 +20,7 @@ from colplug.ingest.text_files import composed, read_text
 from colplug.ingest.versions import Version
 from colplug.passages import Passage, Source
 
-Sources = dict[str, Source]  # Of one file: itself, or its records.
+type Sources = dict[str, Source]  # Of one file: itself, or its records.
 
 
 class Store(Protocol):

@@ -27,7 +27,7 @@ class Version(NamedTuple):
         return PREFIX + ":".join(map(str, self))
 
     @classmethod
-    def parse(cls, source_hash: str | None) -> "Version | None":
+    def parse(cls, source_hash: str | None) -> Version | None:
         """`None` for a hash that another program wrote, or that has only a digest."""
         if source_hash is None or not source_hash.startswith(PREFIX):
             return None

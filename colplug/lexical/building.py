@@ -41,7 +41,7 @@ def read_segments(snapshot: Snapshot, slots: Ints) -> Iterator[Segment]:
     else:
         data = snapshot.read(slots, _COLUMNS)
         columns = [data[name].to_pylist() for name in _COLUMNS]
-    fields = list(map(searched_fields, *columns))
+    fields = list(map(searched_fields, *columns, strict=True))
     sizes = np.array([len("".join(texts).encode()) for texts in fields])
     for batch in even_parts(sizes, _BATCH_BYTES):
         yield build_segment(snapshot.stamps[slots[batch]], fields[batch])

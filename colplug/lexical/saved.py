@@ -39,7 +39,7 @@ class SegmentKey(NamedTuple):
     def live_rows(self, snapshot: Snapshot) -> int:
         return int(np.count_nonzero(snapshot.live[self.slots(snapshot)]))
 
-    def overlaps(self, other: "SegmentKey") -> bool:
+    def overlaps(self, other: SegmentKey) -> bool:
         return self.first_stamp <= other.last_stamp and other.first_stamp <= self.last_stamp
 
     def is_for(self, snapshot: Snapshot) -> bool:

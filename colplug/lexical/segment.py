@@ -28,7 +28,7 @@ class Segment(NamedTuple):
     frequencies: Bytes  # (postings,): how often the term is in the row.
 
     @staticmethod
-    def from_arrays(arrays: Mapping[str, Array]) -> "Segment | None":
+    def from_arrays(arrays: Mapping[str, Array]) -> Segment | None:
         """`None` unless the arrays are a segment, as the kernels check no bounds."""
         if {name: (array.dtype, array.ndim) for name, array in arrays.items()} != _LAYOUT:
             return None
@@ -43,7 +43,7 @@ class Segment(NamedTuple):
         )
         return segment if sound else None
 
-    def only(self, kept: Mask) -> "Segment":
+    def only(self, kept: Mask) -> Segment:
         """Without the other rows, and without the terms that only those had."""
         if kept.all():
             return self

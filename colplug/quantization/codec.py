@@ -40,21 +40,21 @@ class Packed(NamedTuple):
     lengths: Ints
     means: Array  # (passages, rotated dimension) float16; no columns in `float16` storage
 
-    def pick(self, which: Array | slice) -> "Packed":
+    def pick(self, which: Array | slice) -> Packed:
         """Some of the passages, sharing this one's codes."""
         return Packed(self.codes, self.starts[which], self.lengths[which], self.means[which])
 
-    def passage(self, index: int) -> "Packed":
+    def passage(self, index: int) -> Packed:
         """One of the passages, sharing this one's codes."""
         return self.pick(slice(index, index + 1))
 
-    def compact(self) -> "Packed":
+    def compact(self) -> Packed:
         """A copy whose codes are just these passages', in order."""
         codes = np.take(self.codes, ranges(self.starts, self.lengths), axis=0)
         return Packed(codes, offsets_of(self.lengths)[:-1], self.lengths, self.means)
 
     @staticmethod
-    def join(parts: Sequence["Packed"]) -> "Packed":
+    def join(parts: Sequence[Packed]) -> Packed:
         """Compact parts, end to end."""
         codes = np.concatenate([part.codes for part in parts])
         lengths = np.concatenate([part.lengths for part in parts])

@@ -61,7 +61,7 @@ class PreparedQuery(NamedTuple):
 
 
 _QueryArrays = tuple[Floats, Floats, Array, Floats, Bytes]
-Operands = tuple[int, Floats, Array, Floats, Bytes, Bytes, Ints, Ints, Array, int, Bytes]
+type Operands = tuple[int, Floats, Array, Floats, Bytes, Bytes, Ints, Ints, Array, int, Bytes]
 """A `PreparedQuery` without its `vectors`, then a `Packed`, then the codec's bits and levels."""
 
 

@@ -1,9 +1,8 @@
 """What a caller can ask of a search. Each option, with its default, is written only here."""
 
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, with_config
-from typing_extensions import TypedDict
 
 from colplug.passages import Mode
 

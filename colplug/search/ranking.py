@@ -17,20 +17,20 @@ class Ranking(NamedTuple):
     slots: Ints
     scores: Floats
 
-    def pick(self, which: Array | slice) -> "Ranking":
+    def pick(self, which: Array | slice) -> Ranking:
         return Ranking(self.slots[which], self.scores[which])
 
-    def joined(self, other: "Ranking") -> "Ranking":
+    def joined(self, other: Ranking) -> Ranking:
         return Ranking(np.append(self.slots, other.slots), np.append(self.scores, other.scores))
 
-    def best(self, k: int) -> "Ranking":
+    def best(self, k: int) -> Ranking:
         """The k highest, best first. Ties go to the passage that was written first."""
         near = self
         if len(self.slots) > _SORTED_PER_HIT * k + _SORTED_ANYWAY:
             near = self.pick(self.scores >= np.partition(self.scores, -k)[-k])
         return near.pick(np.lexsort((near.slots, -near.scores))[:k])
 
-    def filled(self, mask: Mask, k: int, score: float) -> "Ranking":
+    def filled(self, mask: Mask, k: int, score: float) -> Ranking:
         """Made up to k with other slots of `mask`, which get `score` or the lowest so far."""
         if len(self.slots) >= k:
             return self

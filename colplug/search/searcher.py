@@ -124,7 +124,7 @@ class Searcher:
 
     def _start(
         self, snapshot: Snapshot, in_scope: Mask, questions: list[Question], options: SearchOptions
-    ) -> "_Search":
+    ) -> _Search:
         """The model is loaded only if some question needs it."""
         needs_model = any(question.needs_encoding for question in questions)
         encoder = self._resolver.encoder(snapshot.table.settings) if needs_model else None

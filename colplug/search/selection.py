@@ -15,7 +15,7 @@ from colplug.storage.rows import Row
 from colplug.utils import foreign
 from colplug.utils.arrays import Mask
 
-Retrieve = Callable[[Mask, int], Ranking]
+type Retrieve = Callable[[Mask, int], Ranking]
 """Gives the best k of the slots in a mask, best first."""
 
 _DEPTH_GROWTH = 3  # With a cap, each round looks so many times as deep as the last.

@@ -3,14 +3,12 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 from colplug.simd.sources import source_digest
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 _NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -46,7 +44,7 @@ class _KernelCache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
-def kernel(function: F, *, nogil: bool = True) -> F:
+def kernel[F: Callable[..., Any]](function: F, *, nogil: bool = True) -> F:
     """Compile a function that Python calls."""
     dispatcher = numba.njit(**_OPTIONS | {"nogil": nogil})(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
@@ -54,16 +52,16 @@ def kernel(function: F, *, nogil: bool = True) -> F:
     return cast("F", dispatcher)
 
 
-def brief_kernel(function: F) -> F:
+def brief_kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a kernel that keeps the GIL, as handing it over and back would take longer."""
     return kernel(function, nogil=False)
 
 
-def helper(function: F) -> F:
+def helper[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only kernels call."""
     return cast("F", numba.njit(**_NO_WRAPPERS, **_OPTIONS)(function))
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """Compile a small helper into each of its callers."""
     return cast("F", numba.njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)(function))

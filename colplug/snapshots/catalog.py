@@ -8,7 +8,7 @@ import collections
 import contextlib
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,9 +37,6 @@ _ENTRY = np.dtype(
         ("position", np.int32),
     ]
 )
-
-T = TypeVar("T")
-Value = TypeVar("Value", bound=Hashable)
 
 
 class Document(NamedTuple):
@@ -154,7 +151,7 @@ class Catalog:
 
         return self._read(work)
 
-    def _read(self, work: Callable[[Snapshot, "_Entries", Ints], T]) -> T:
+    def _read[T](self, work: Callable[[Snapshot, _Entries, Ints], T]) -> T:
         """Call `work` with the newest version, its entries, and the slots within the scope."""
 
         def on_snapshot(snapshot: Snapshot) -> T:
@@ -164,7 +161,7 @@ class Catalog:
         return self._tracker.read(on_snapshot)
 
 
-class _Codes(Generic[Value]):
+class _Codes[Value: Hashable]:
     """Numbers distinct values as they come."""
 
     def __init__(self) -> None:
@@ -206,7 +203,7 @@ class _Entries(PerSlot):
             names = ["metadata", "extras", "source"]
             data = slots.read(which, names)
             columns = [data[name].to_pylist() for name in names]
-            entries[live] = np.array(list(map(self._entry, *columns)), _ENTRY)
+            entries[live] = np.array(list(map(self._entry, *columns, strict=True)), _ENTRY)
         self._entries.extend(entries)
 
     def _entry(self, saved_metadata: str, saved_extras: str, source: str | None) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ from colplug.utils.arrays import Array, Ints, Mask
 
 logger = logging.getLogger(__name__)
 
-FileKey = tuple[int, ...]
+type FileKey = tuple[int, ...]
 """The numbers in a file's name. Of two files, the one with the greater key is the newer."""
 
 

@@ -6,7 +6,7 @@ import os
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,6 @@ logger = logging.getLogger(__name__)
 
 READ_VECTORS = 1 << 19  # How many are read from the table at a time.
 READ_ROWS = 16_384
-Store = TypeVar("Store", bound=GrowableArray)
 
 
 def vector_bytes(slots: Slots) -> int:
@@ -31,7 +30,7 @@ def vector_bytes(slots: Slots) -> int:
     return slots.vector_count * slots.table.codec.row_bytes if slots.vector_count else 0
 
 
-class LoadedPassages(PerSlot, Generic[Store]):
+class LoadedPassages[Store: GrowableArray](PerSlot):
     """A copy of the table, by slot, that takes at most about `budget` bytes."""
 
     def __init__(self, slots: Slots, budget: int, array: Callable[[Array, int], Store]) -> None:

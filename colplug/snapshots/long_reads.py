@@ -6,7 +6,6 @@ exactly one version: the last.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -16,14 +15,13 @@ from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.table import Table
 from colplug.utils.arrays import Ints
 
-T = TypeVar("T")
-Fetch = Callable[[Snapshot, Ints], Iterable[T]]
+type Fetch[T] = Callable[[Snapshot, Ints], Iterable[T]]
 """Gives one value for each of some ascending slots, as it reads them."""
 
 _FILTER_PARTS = 32
 
 
-class _ByStamp(Generic[T]):
+class _ByStamp[T]:
     """Remembers each value that `fetch` gives, under its row's stamp."""
 
     def __init__(self, fetch: Fetch[T]) -> None:
@@ -38,7 +36,7 @@ class _ByStamp(Generic[T]):
         return [self.values[stamp] for stamp in stamps]
 
 
-def read_one_version(
+def read_one_version[T](
     tracker: SnapshotTracker, tree: Filter | None, fetch: Fetch[T], page: slice = slice(None)
 ) -> tuple[Table, list[T]]:
     """A version, and what `fetch` gives for a `page` of its matching rows, in order of writing."""

@@ -32,7 +32,7 @@ class RowNumbers(NamedTuple):
     row_ids: Ints  # LanceDB's, which outlast compaction.
     lengths: Ints  # The number of vectors.
 
-    def pick(self, which: Mask | Ints) -> "RowNumbers":
+    def pick(self, which: Mask | Ints) -> RowNumbers:
         return RowNumbers(*(numbers[which] for numbers in self))
 
 

@@ -7,7 +7,7 @@ other contents. So wherever it is not certain that history went on, every row's 
 
 import contextlib
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from colplug.storage.table import Table
 from colplug.utils.arrays import Ints, Mask
 from colplug.utils.locks import Busy, Lock, threading_epoch
 
-T = TypeVar("T")
 _ATTEMPTS = 50
 _LEAST_LIVE_SHARE = 2 / 3  # With fewer of the slots live, they are numbered afresh.
 _NO_ROWS = RowNumbers(*np.zeros((3, 0), np.int64))
@@ -67,7 +66,7 @@ class SnapshotTracker:
                         raise
             return self._refresh()
 
-    def read(self, work: Callable[[Snapshot], T], progress: Callable[[], int] = lambda: 0) -> T:
+    def read[T](self, work: Callable[[Snapshot], T], progress: Callable[[], int] = lambda: 0) -> T:
         """Run `work` on the newest version, and again if that is cleaned up under it.
 
         Work that keeps its results from one try to the next counts them in `progress`. It is not

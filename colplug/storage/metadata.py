@@ -171,7 +171,7 @@ def _check_readable(saved: Any, what: str) -> None:
     """Refuse a value that cannot be read back, as it would fail every later read of its row."""
     try:
         _restore(saved)
-    except (ArithmeticError, OSError, TypeError, ValueError):
+    except ArithmeticError, OSError, TypeError, ValueError:
         raise ValueError(f"{what} could not be read back. Convert it to a plain value.") from None
 
 

@@ -25,7 +25,7 @@ class Row(NamedTuple):
     digest: str | None  # Of the text that was encoded; None if the user gave the vectors.
 
     @staticmethod
-    def of(passage: Passage, what: str) -> "Row":
+    def of(passage: Passage, what: str) -> Row:
         """The row for a passage, if it can be stored. `what` names it in an error."""
         passage_id = limits.check_text(passage.id, f"The id of {what}", limits.ID_CHARACTERS)
         if not passage_id:

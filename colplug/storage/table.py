@@ -62,7 +62,7 @@ def to_arrow(
 
 
 def rows_of(data: pa.Table) -> list[Row]:
-    return list(map(Row, *(data[name].to_pylist() for name in Row._fields)))
+    return list(map(Row, *(data[name].to_pylist() for name in Row._fields), strict=True))
 
 
 def packed_of(data: pa.Table, codec: Codec) -> Packed:
@@ -91,7 +91,7 @@ class Table:
     Where `previous` has the same records, its settings and codec are reused.
     """
 
-    def __init__(self, backend: Backend, lance: Any, previous: "Table | None" = None) -> None:
+    def __init__(self, backend: Backend, lance: Any, previous: Table | None = None) -> None:
         self.backend = backend
         self.lance = lance
         self.version: int = lance.version
@@ -108,8 +108,8 @@ class Table:
 
     @staticmethod
     def open(
-        backend: Backend, previous: "Table | None" = None, *, fresh: bool = False
-    ) -> "Table | None":
+        backend: Backend, previous: Table | None = None, *, fresh: bool = False
+    ) -> Table | None:
         """The newest version, or `None` if there is no table.
 
         LanceDB's caches go by version number. With `fresh` they are dropped, which is needed
@@ -123,7 +123,7 @@ class Table:
         metadata = self.schema.field(column).metadata if column in self.schema.names else None
         return (metadata or {}).get(RECORD.encode())
 
-    def stores_like(self, other: "Table") -> bool:
+    def stores_like(self, other: Table) -> bool:
         """Whether the same stored bytes stand for the same vectors in both."""
         same_storage = self.settings.storage == other.settings.storage
         return same_storage and self._record("vectors") == other._record("vectors")

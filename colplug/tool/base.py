@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -53,10 +53,7 @@ class Answer(BaseModel):
         return self.model_dump_json(exclude_none=True)
 
 
-AnswerType = TypeVar("AnswerType", bound=Answer)
-
-
-class Tool(ABC, Generic[AnswerType]):
+class Tool[AnswerType: Answer](ABC):
     """Answers a model's calls from a collection, each in at most `max_characters` of JSON.
 
     A framework needs `name`, `description`, the schema of `arguments`, and `run`.

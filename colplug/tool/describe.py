@@ -3,7 +3,7 @@
 import collections
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, Field
 
@@ -35,8 +35,6 @@ _SMALLEST_ENTRY = 25  # In characters. It bounds how many entries an answer can 
 _SAMPLES = 5
 _LONGEST_SAMPLE = 80
 _SAMPLE_DIVISOR = 25  # A sample or a title may take the budget over this.
-
-Entry = TypeVar("Entry", bound=BaseModel)
 
 
 class KeyEntry(BaseModel):
@@ -161,7 +159,7 @@ class DescribeTool(Tool[Description]):
         return keep_start(json.dumps(value, ensure_ascii=False), self._sample_room)
 
 
-def _those_that_fit(entries: Iterable[Entry], room: int) -> list[Entry]:
+def _those_that_fit[Entry: BaseModel](entries: Iterable[Entry], room: int) -> list[Entry]:
     fitting = []
     for entry in entries:
         room -= size_in_list(entry)

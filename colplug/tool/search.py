@@ -96,7 +96,7 @@ class _SearchArguments(Arguments):
             return given
         try:
             return json.dumps(given, default=str)
-        except (TypeError, ValueError, RecursionError):
+        except TypeError, ValueError, RecursionError:
             raise ValueError(_NOT_AN_OBJECT) from None
 
 
@@ -239,7 +239,7 @@ def _excerpt(text: str, tokens: Tokens | None, room: int) -> str:
 def _parse(filter: str | None) -> Filter | None:
     try:
         given = json.loads(filter or "{}")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise FilterError(_NOT_AN_OBJECT) from None
     if not isinstance(given, dict):
         raise FilterError(_NOT_AN_OBJECT)

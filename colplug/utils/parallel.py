@@ -11,12 +11,10 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from colplug.utils.locks import Busy, threading_epoch
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 _Inbox = queue.SimpleQueue[Callable[[], None]]
 
 _IDLE_THREADS = 64  # At most this many are kept for reuse.
@@ -41,7 +39,7 @@ def start_thread(work: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-def spread(
+def spread[Job, Result](
     work: Callable[[Job], Result], jobs: Sequence[Job], threads: int | None = None
 ) -> list[Result]:
     """`work` applied to each job, in order. Each call has its own threads, so none has to queue."""
@@ -74,7 +72,7 @@ def spread(
     return [results[number] for number in range(len(jobs))]
 
 
-def submit(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+def submit[Result](work: Callable[..., Result], *arguments: Any) -> Future[Result]:
     """Have another thread help this one with `work`. A fork or an exit waits for it to end."""
     caller = threading.get_ident()
 
@@ -85,7 +83,7 @@ def submit(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
     return submit_ungated(run)
 
 
-def submit_ungated(work: Callable[[], Result]) -> Future[Result]:
+def submit_ungated[Result](work: Callable[[], Result]) -> Future[Result]:
     """Run `work` on an idle thread, or on a new one. Reusing a thread saves half a millisecond."""
     future: Future[Result] = Future()
 
@@ -106,13 +104,13 @@ def submit_ungated(work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def in_background(work: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
+def in_background[Result](work: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
     """Start some brief work. What is returned waits for it, or does it if no core was free."""
     started = submit(work, *arguments)
     return lambda: work(*arguments) if started.cancel() else started.result()
 
 
-def in_parts(work: Callable[[int], Result], parts: int) -> list[Result]:
+def in_parts[Result](work: Callable[[int], Result], parts: int) -> list[Result]:
     """`spread` over `range(parts)`, for work too brief to start threads for."""
     others = [in_background(work, part) for part in range(1, parts)]
     return [work(0), *(wait() for wait in others)]

@@ -23,7 +23,7 @@ _BATCH_VECTORS = 250_000
 _BATCH_BYTES = 16 << 20
 _END = object()
 
-Sources = Mapping[str, Iterable[Passage]] | Iterable[tuple[str, Iterable[Passage]]]
+type Sources = Mapping[str, Iterable[Passage]] | Iterable[tuple[str, Iterable[Passage]]]
 
 
 class Item(NamedTuple):

@@ -29,7 +29,7 @@ class SaveMark:
     """The digests of the ids that a save under way is writing, in case it is cut short."""
 
     @staticmethod
-    def read(backend: Backend) -> "SaveMark | None":
+    def read(backend: Backend) -> SaveMark | None:
         """The table's mark, if it has one. One that is damaged covers no row."""
         with backend.translate_errors("read"):
             if _FILE not in backend.files():
@@ -38,7 +38,7 @@ class SaveMark:
                 stamp, _, rest = file.read().partition(b"\n")
         try:
             return SaveMark(int(stamp), **json.loads(rest or "{}"))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return SaveMark()
 
     def write(self, backend: Backend) -> None:
@@ -60,12 +60,12 @@ class SaveMark:
             unsaved[slots] = [_digest(passage_id) not in pending for passage_id in ids]
         return unsaved
 
-    def before_save(self, snapshot: Snapshot, ids: Sequence[str]) -> "SaveMark":
+    def before_save(self, snapshot: Snapshot, ids: Sequence[str]) -> SaveMark:
         """The mark for the time that these ids are being saved."""
         others = snapshot.stamps[self.unsaved(snapshot)].tolist()
         return SaveMark(snapshot.last_stamp, others, list(map(_digest, ids)))
 
-    def after_save(self, snapshot: Snapshot, ids: Sequence[str]) -> "SaveMark":
+    def after_save(self, snapshot: Snapshot, ids: Sequence[str]) -> SaveMark:
         """The mark once these ids have been saved."""
         unsaved = dataclasses.replace(self, pending=()).unsaved(snapshot)
         others = snapshot.stamps[unsaved & ~snapshot.having("id", ids)].tolist()

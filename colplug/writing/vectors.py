@@ -17,9 +17,9 @@ from colplug.writing.batches import Item
 _CORE_CHARACTERS = 30_000  # Encoded at a time by each core, between updates of the progress bar.
 _GPU_CHARACTERS = 500_000
 
-Advance = Callable[[int], object]
+type Advance = Callable[[int], object]
 """Is told how many more passages are finished."""
-ByDigest = dict[str | None, Packed]
+type ByDigest = dict[str | None, Packed]
 
 
 def stored_vectors(snapshot: Snapshot, items: list[Item]) -> ByDigest:

@@ -33,7 +33,7 @@ from langchain_colplug.convert import (
 Embedding = Encoder | Embeddings | None
 Ids = Iterable[str | None] | None
 Metadatas = Iterable[Mapping[str, Any] | None] | None
-Scored = list[tuple[Document, float]]
+type Scored = list[tuple[Document, float]]
 
 
 class StandardStore(VectorStore):

@@ -80,14 +80,14 @@ def markdown_blocks(text: str) -> list[Block]:
 
 
 @functools.cache
-def _markdown_parser() -> "MarkdownIt":
+def _markdown_parser() -> MarkdownIt:
     from markdown_it import MarkdownIt
 
     return MarkdownIt().enable("table").disable(["inline", "text_join"])
 
 
 def _special_blocks(
-    token: "Token", following: list["Token"], lines: list[str], start: int
+    token: Token, following: list[Token], lines: list[str], start: int
 ) -> list[Block] | None:
     """What takes the place of a token's lines, or `None` if they are ordinary text."""
     location = Location(line=start + 1)

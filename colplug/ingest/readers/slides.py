@@ -121,6 +121,6 @@ def _chart_blocks(chart: Any, location: Location) -> list[Block]:
                 values = ("" if value is None else f"{value:.15g}" for value in series.values)
                 grid.append([series.name, *values])
             blocks += table_of(grid, location)
-    except (NotImplementedError, ValueError):  # python-pptx lacks some kinds of chart.
+    except NotImplementedError, ValueError:  # python-pptx lacks some kinds of chart.
         pass
     return blocks

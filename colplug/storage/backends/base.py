@@ -71,7 +71,7 @@ class Backend(ABC):
         """What another process needs to reach the table. It holds the credentials."""
         return dict(self._options)
 
-    def connect(self, *, fresh: bool = False) -> "DBConnection":
+    def connect(self, *, fresh: bool = False) -> DBConnection:
         """With `fresh`, forget what LanceDB has cached: it assumes that versions never repeat."""
         import lancedb
 

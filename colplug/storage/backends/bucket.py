@@ -9,13 +9,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from obstore import _obstore
 
 from colplug.storage.backends.s3_options import client_arguments
-
-T = TypeVar("T")
 
 _IMPORTING_PROCESS = os.getpid()
 _THROTTLED = "429 Too Many Requests"
@@ -89,14 +87,14 @@ class Bucket:
         mode = "create" if tag is None else {"e_tag": tag}
         try:
             return str(_patiently(lambda: self._request("put", path, content, mode=mode))["e_tag"])
-        except (errors.AlreadyExistsError, errors.PreconditionError, FileNotFoundError):
+        except errors.AlreadyExistsError, errors.PreconditionError, FileNotFoundError:
             return None
 
     def delete(self, paths: str | list[str]) -> None:
         _patiently(lambda: self._request("delete", paths))
 
 
-def _patiently(write: Callable[[], T]) -> T:
+def _patiently[T](write: Callable[[], T]) -> T:
     """Repeat a write for as long as the store says that it came too soon after the last."""
     for _ in range(_THROTTLED_ATTEMPTS):
         try:

@@ -106,7 +106,7 @@ class Lease:
         try:
             fields = json.loads(content)
             return _Record(tag, str(fields["holder"]), float(fields["term"]))
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             return _Record(tag, "", TERM)
 
     def _write(self, tag: str | None, term: float) -> bool:

@@ -141,7 +141,7 @@ class LocalBackend(Backend):
     def _last_synced(self) -> int:
         try:
             return int(self._marker.read_text())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return 0
 
     def create(self, schema: pa.Schema) -> None:

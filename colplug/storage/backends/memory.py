@@ -24,7 +24,7 @@ class MemoryBackend(Backend):
         self._drops = 0
         self._files: dict[str, bytes] = {}
 
-    def connect(self, *, fresh: bool = False) -> "DBConnection":
+    def connect(self, *, fresh: bool = False) -> DBConnection:
         """The connection holds the data, so it is never replaced."""
         prepare_lancedb()
         return super().connect() if self._connection is None else self._connection

@@ -126,7 +126,7 @@ def _profile() -> dict[str, str]:
         parser = configparser.RawConfigParser(strict=False)
         try:
             parser.read(path, encoding="utf-8")
-        except (configparser.Error, UnicodeError):  # Its message quotes the line.
+        except configparser.Error, UnicodeError:  # Its message quotes the line.
             raise StorageError(f"{path} is not a valid AWS settings file.") from None
         found |= parser[section] if parser.has_section(section) else {}
     return found
