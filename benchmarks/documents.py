@@ -121,6 +121,7 @@ class Discarding:
     """A collection that keeps nothing, which leaves `add_files` only its reading and splitting."""
 
     is_scoped = False
+    is_visual = False
 
     def sources(self) -> dict[str, Any]:
         return {}

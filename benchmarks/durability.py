@@ -49,6 +49,7 @@ class WordHasher:
     device = "cpu"
     precision = "float32"
     is_embedding_model = False
+    is_visual_model = False
 
     def __init__(self, name: str = "word-hasher", revision: str = "1") -> None:
         self.settings = EncoderSettings(model=name)

@@ -16,6 +16,8 @@ from colplug.errors import CollectionNotFoundError, ScopeError
 from colplug.explain.explanation import Explanation
 from colplug.filters import Filter, FilterLike, all_of, parse_filter
 from colplug.filters.parse import parse_selective
+from colplug.images.inputs import ImageLike
+from colplug.images.stored import PilImage, StoredImage
 from colplug.ingest import sync
 from colplug.ingest.finding import Paths
 from colplug.ingest.options import FileOptions, Options
@@ -24,6 +26,7 @@ from colplug.internals import CollectionSpec, Internals
 from colplug.passages import Hit, Mode, Passage, Source
 from colplug.search.indexes import Indexes
 from colplug.search.options import Mmr, SearchOptions
+from colplug.search.queries import Query
 from colplug.search.searcher import Searcher
 from colplug.settings import Info, Settings, Storage
 from colplug.snapshots.catalog import Catalog
@@ -36,9 +39,17 @@ from colplug.storage.rows import Row
 from colplug.utils.arrays import Ints, Mask
 from colplug.utils.locks import Busy
 from colplug.writing import copying
-from colplug.writing.batches import Batch, Item, Sources, items_of, passages_of, replacements
+from colplug.writing.batches import (
+    Batch,
+    Item,
+    Sources,
+    image_passages_of,
+    items_of,
+    passages_of,
+    replacements,
+)
 from colplug.writing.spool import Spool
-from colplug.writing.writer import Writer, check_scope
+from colplug.writing.writer import Writer
 
 logger = logging.getLogger(__name__)
 
@@ -53,8 +64,8 @@ class Collection:
     Args:
         uri: A folder or an `s3://` address. With `None` the table is kept in memory.
         name: The table's name there.
-        model: "fast", "multilingual", the name or folder of a ColBERT checkpoint or of an embedding
-            model, or an `Encoder`. The default is ColBERTv2.
+        model: "fast", "multilingual", "visual", the name or folder of a ColBERT checkpoint or of an
+            embedding model, or an `Encoder`. The default is ColBERTv2.
         storage: "float16", "int4", "int2" or "int1". The default is "int4", or "int1" for a model
             of 256 dimensions or more.
         pool_factor: Merge similar tokens, to store this many times fewer vectors.
@@ -117,6 +128,11 @@ class Collection:
         return self._resolver.unchecked_encoder(self.settings)
 
     @property
+    def is_visual(self) -> bool:
+        """Whether the table's model reads images."""
+        return self._resolver.is_visual(self.settings)
+
+    @property
     def internals(self) -> Internals:
         """The parts that this is made of. They are not part of the public API."""
         parts = self._backend, self._tracker, self._indexes, self._searcher, self._writer
@@ -148,6 +164,22 @@ class Collection:
         (tokens, dimension) array a passage, are stored in place of the model's.
         """
         return self.add_passages(passages_of(texts, ids, metadatas), vectors=vectors)
+
+    def add_images(
+        self,
+        images: Iterable[ImageLike],
+        *,
+        texts: Iterable[str] | None = None,
+        ids: Iterable[str | None] | None = None,
+        metadatas: Iterable[Mapping[str, Any] | None] | None = None,
+        vectors: Iterable[ArrayLike] | None = None,
+    ) -> list[str]:
+        """`add` for pages and pictures, given as paths, bytes or PIL images.
+
+        The model reads the images, so it must be a visual one, unless there are `vectors`. `texts`
+        are what each image says, for BM25 and for excerpts.
+        """
+        return self.add_passages(image_passages_of(images, texts, ids, metadatas), vectors=vectors)
 
     def add_passages(
         self,
@@ -187,7 +219,7 @@ class Collection:
         if not isinstance(groups, list):
             return self._writer.write(groups, self._scope, None)
         items = [item for group in groups for item in group.items]
-        self._check_scope(items)
+        self._writer.check(items, self._scope)
         return self._writer.write(groups, self._scope, len(items))
 
     def update_metadata(self, metadatas: Mapping[str, Mapping[str, Any]]) -> None:
@@ -234,7 +266,7 @@ class Collection:
 
     def search(
         self,
-        query: str | ArrayLike,
+        query: Query,
         k: int = 4,
         *,
         filter: FilterLike | None = None,
@@ -243,7 +275,8 @@ class Collection:
         """The best k passages that match `filter`, best first.
 
         Args:
-            query: Text, or a (tokens, dimension) array. A blank query lists passages, at score 0.
+            query: Text, a (tokens, dimension) array, or an image as a `Path`, bytes or a PIL image.
+                A blank query lists passages, at score 0.
             k: How many. There are fewer only if the filter or an option leaves fewer.
             filter: A dict, a function of the metadata, or a tree from `colplug.filters`.
             options: `mode` and the other `SearchOptions`.
@@ -252,7 +285,7 @@ class Collection:
 
     def search_many(
         self,
-        queries: Iterable[str | ArrayLike],
+        queries: Iterable[Query],
         k: int = 4,
         *,
         filter: FilterLike | None = None,
@@ -264,7 +297,7 @@ class Collection:
 
     def search_mmr(
         self,
-        query: str | ArrayLike,
+        query: Query,
         k: int = 4,
         *,
         fetch_k: int = 20,
@@ -290,6 +323,29 @@ class Collection:
             return list(_passages(snapshot, np.array(slots, np.int64)))
 
         return self._tracker.read(read)
+
+    def image(self, id: str) -> PilImage:
+        """The image of the passage with this id, upright and in RGB."""
+        [passage_id] = limits.check_ids([id])
+
+        def read(snapshot: Snapshot) -> StoredImage:
+            slots = snapshot.find("id", [passage_id], self._scope)
+            if not slots:
+                raise KeyError(f"There is no passage with the id {passage_id!r}.")
+            [image] = snapshot.images(np.array([slots[passage_id]]))
+            if image is None:
+                raise KeyError(f"The passage {passage_id!r} has no image.")
+            return image
+
+        return self._tracker.read(read).open()
+
+    def image_files(self, passages: Iterable[Passage]) -> list[StoredImage | None]:
+        """Each hit's or passage's image as it is stored, or `None` if it has none any more."""
+        digests = [passage.image_digest or "" for passage in passages]
+        found = {}
+        if wanted := set(filter(None, digests)):
+            found = self._tracker.read(lambda snapshot: snapshot.find_images(wanted, self._scope))
+        return list(map(found.get, digests))
 
     def find(
         self, filter: FilterLike | None = None, *, limit: int | None = None, offset: int = 0
@@ -437,13 +493,8 @@ class Collection:
         """The passages as items to write. A list is checked now, and a stream as it is read."""
         items = items_of(passages, vectors, self._writer.settings().dimension)
         if isinstance(items, list):
-            self._check_scope(items)
+            self._writer.check(items, self._scope)
         return items
-
-    def _check_scope(self, items: list[Item]) -> None:
-        if self._scope is not None:
-            rows = [item.row for item in items]
-            self._tracker.read(lambda snapshot: check_scope(snapshot, rows, self._scope))
 
 
 def _passages(snapshot: Snapshot, slots: Ints) -> Iterator[Passage]:

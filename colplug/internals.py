@@ -13,7 +13,7 @@ from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.backends.base import Backend
 from colplug.writing.batches import items_of
 from colplug.writing.maintenance import Maintenance
-from colplug.writing.writer import Writer, check_scope
+from colplug.writing.writer import Writer
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -53,8 +53,7 @@ class Internals:
 
     def check(self, passages: list[Passage]) -> None:
         """Raise what writing these through the scope would."""
-        rows = [item.row for item in items_of(passages, None, None)]
-        self.tracker.read(lambda snapshot: check_scope(snapshot, rows, self.scope))
+        self.writer.check(list(items_of(passages, None, None)), self.scope)
 
     def loaded(self) -> InMemory | OnDisk | None:
         """Where the rows and vectors are cached, if they are."""

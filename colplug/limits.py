@@ -20,6 +20,9 @@ METADATA_DEPTH = 64
 FILTER_VALUES = 200_000
 FILTER_CONDITIONS = 2_000
 FILTER_DEPTH = 64
+IMAGE_BYTES = 64_000_000
+IMAGE_PIXELS = 80_000_000
+IMAGE_ASPECT = 100
 
 
 def clean_text(text: object, what: str, limit: int) -> str:
@@ -86,6 +89,22 @@ def check_count(count: int, what: str) -> int:
     if isinstance(count, bool) or not hasattr(count, "__index__") or count < 1:
         raise ValueError(f"{what} must be a whole number of at least 1, not {count!r}.")
     return int(count)
+
+
+def check_image_bytes(size: int, name: str) -> None:
+    if size > IMAGE_BYTES:
+        raise ValueError(f"{name}: it takes {size:,} bytes; the limit is {IMAGE_BYTES:,}.")
+
+
+def check_image_size(width: int, height: int, name: str) -> None:
+    """Refuse an image that is too large to decode, or too thin for a model to cut into patches."""
+    if width * height > IMAGE_PIXELS:
+        raise ValueError(f"{name}: it has over {IMAGE_PIXELS:,} pixels.")
+    if not 0 < max(width, height) <= IMAGE_ASPECT * min(width, height):
+        raise ValueError(
+            f"{name}: it has {width:,} by {height:,} pixels. One side may be at most "
+            f"{IMAGE_ASPECT} times the other."
+        )
 
 
 def check_vectors(vectors: Any, what: str, limit: int, dimension: int | None) -> Array:

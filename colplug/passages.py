@@ -31,6 +31,15 @@ class Passage(BaseModel):
     """The version of that document."""
     extras: dict[str, Any] = Field(default_factory=dict)
     """What a framework needs to rebuild its own object. Filters do not see it."""
+    image: Any = Field(default=None, exclude=True, repr=False)
+    """To write a page or a picture: its path, its bytes or a PIL image. The model reads that, and
+    BM25 reads `text`. A passage that is read has `None` here: call `Collection.image`."""
+    image_digest: str | None = None
+    """Identifies a stored image. A passage that is written with it keeps that image."""
+
+    @property
+    def has_image(self) -> bool:
+        return self.image_digest is not None or self.image is not None
 
     @property
     def text_to_encode(self) -> str:

@@ -30,6 +30,10 @@ class Settings(BaseModel):
     """Identifies the model under any name or in any folder. Older tables lack it."""
     embedding_model: bool = False
     """Whether the vectors are an embedding model's hidden states, not a ColBERT head's output."""
+    visual_model: bool = False
+    """Whether the model reads images."""
+    images: bool = False
+    """Whether an image has been written, so that the table has a column for them."""
     dimension: int | None = None
     window: int
     overlap: int
@@ -41,12 +45,15 @@ class Settings(BaseModel):
     def updated(self, **changes: object) -> Self:
         """A copy with some changes, under the lowest format that can describe the result."""
         changed = self.model_copy(update=changes)
-        needs_format_2 = changed.storage == "int1" or changed.embedding_model
+        has_other_vectors = changed.embedding_model or changed.visual_model
+        needs_format_2 = has_other_vectors or changed.images or changed.storage == "int1"
         return changed.model_copy(update={"format": 2 if needs_format_2 else 1})
 
     def unpinned(self) -> Self:
         """A copy that does not yet say which version of the model encoded the table."""
-        return self.updated(revision=None, model_digest=None, embedding_model=False)
+        return self.updated(
+            revision=None, model_digest=None, embedding_model=False, visual_model=False
+        )
 
 
 class Info(BaseModel):

@@ -47,3 +47,32 @@ def encoded(monkeypatch):
 
     monkeypatch.setattr(Encoder, "encode_documents", record)
     return texts
+
+
+@pytest.fixture(scope="session")
+def visual_model(tmp_path_factory):
+    """The folder of a random checkpoint with the architecture of `model="visual"`."""
+    from tests import visual_checkpoints
+
+    return visual_checkpoints.build(visual_checkpoints.neomme, tmp_path_factory.mktemp("visual"))
+
+
+@pytest.fixture
+def pages(tmp_path, visual_model):
+    """An empty collection on disk, with the tiny visual model."""
+    with Collection(tmp_path / "pages", model=visual_model) as collection:
+        yield collection
+
+
+@pytest.fixture
+def encoded_images(monkeypatch):
+    """Every image that any encoder is given, from now on."""
+    images, original = [], Encoder.encode_images
+
+    def record(self, given):
+        given = list(given)
+        images.extend(given)
+        return original(self, given)
+
+    monkeypatch.setattr(Encoder, "encode_images", record)
+    return images

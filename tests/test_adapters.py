@@ -124,6 +124,6 @@ def test_adapters_import_only_the_cores_public_face():
 )
 def test_the_signature_of_every_method_can_be_inspected(owner):
     """A type that is imported only for the type checker would raise NameError here."""
-    for _, method in inspect.getmembers_static(owner, inspect.isfunction):
-        if "colplug" in method.__module__:
+    for name, method in inspect.getmembers_static(owner, inspect.isfunction):
+        if "colplug" in method.__module__ and not name.startswith("__annotate"):
             assert inspect.signature(method).return_annotation is not inspect.Signature.empty

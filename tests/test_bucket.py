@@ -23,6 +23,7 @@ from colplug.storage.backends.locate import locate
 from colplug.storage.commits import Commits
 from tests import s3
 from tests.fixtures.forks import in_fork
+from tests.visual_checkpoints import noise
 
 DENIED = 403, b"<Error><Code>AccessDenied</Code></Error>"
 IMPATIENT = {"client_max_retries": "1"}
@@ -503,3 +504,14 @@ def test_a_public_bucket_is_read_without_keys(uri, direct, gateway, port):
         assert best(Collection(uri, storage_options=options), "a") == "a"
     finally:
         s3.client(port).delete_bucket_policy(Bucket=s3.BUCKET)
+
+
+def test_images_are_kept_in_a_bucket(uri, direct):
+    kb = Collection(uri, storage_options=direct)
+    add(kb, "text")
+    kb.add_images([noise(0)], ids=["page"], vectors=[vectors("page")])
+    kb.update_metadata({"page": {"n": 1}})
+    kb.optimize()
+    other = Collection(uri, storage_options=direct)
+    assert other.search(vectors("page"), 1)[0].id == "page"
+    assert other.image("page") == other.copy(None).image("page") == noise(0)

@@ -249,7 +249,7 @@ def test_reopening_needs_only_the_uri(tmp_path, tiny_model):
 )
 def test_an_argument_that_contradicts_the_table_is_refused(disk, request, argument):
     name = request.node.callspec.id
-    if name in argument and name != "model":
+    if name == "pool_factor":  # The first write settles the others.
         with pytest.raises(IncompatibleTableError, match=rf"made with {name}=.*drop\(\)"):
             Collection(disk.uri, **argument)
     disk.add(["apple"])

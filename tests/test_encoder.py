@@ -19,8 +19,8 @@ from colplug.encoding.background_texts import BACKGROUND_TEXTS
 from colplug.encoding.calibration_texts import CHECK_PASSAGES
 from colplug.encoding.checkpoint import locate
 from colplug.encoding.int8.network import Int8Network
-from colplug.encoding.loaded_model import LoadedModel
 from colplug.encoding.reference import ReferenceModel
+from colplug.encoding.text_model import TextModel
 from colplug.encoding.torch_network import TorchNetwork
 from tests import checkpoints
 
@@ -364,13 +364,13 @@ def test_the_share_of_letters_that_colbert_cannot_read(colbert, text, share):
 
 def test_a_repeated_query_is_encoded_once(tiny_model, monkeypatch):
     encoder, batches = Encoder(tiny_model), []
-    encode = LoadedModel.encode
+    encode = TextModel.encode
 
     def record(model, texts, *arguments):
         batches.append(texts)
         return encode(model, texts, *arguments)
 
-    monkeypatch.setattr(LoadedModel, "encode", record)
+    monkeypatch.setattr(TextModel, "encode", record)
     first = encoder.encode_queries(["apple", "tiger", "apple"])
     first[0][:] = 0
     assert encoder.encode_queries(["apple", "river"])[0].any()

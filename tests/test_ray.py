@@ -17,12 +17,13 @@ import pytest
 import ray
 
 from colplug import Collection, Encoder
-from colplug.errors import CollectionNotFoundError, ScopeError
+from colplug.errors import CollectionNotFoundError, ModelError, ScopeError
 from colplug.ray import index_dataset, indexing, local_cluster
 from colplug.ray.columns import ColumnMapping
 from colplug.ray.workers import IndexPassages, PoolOptions, open_in_worker, spec_for_workers
 from tests import s3
 from tests.checkpoints import WORDS
+from tests.visual_checkpoints import noise
 
 TEXTS = [" ".join(pair) for pair in itertools.islice(itertools.combinations(WORDS, 2), 48)]
 KINDS = [
@@ -216,3 +217,20 @@ def test_a_worker_keeps_to_the_scope_and_to_the_same_table(kb, tiny_model):
     Collection(kb.uri, model=tiny_model)
     with pytest.raises(CollectionNotFoundError, match="does not see"):
         open_in_worker(spec)
+
+
+def test_a_column_of_images_is_indexed_once(logs, pages, kb, tmp_path):
+    (tmp_path / "images").mkdir()
+    for n in range(3):
+        noise(n).save(tmp_path / "images" / f"{n}.png")
+    dataset = ray.data.read_binary_files(str(tmp_path / "images"), include_paths=True)
+    with pytest.raises(ModelError, match='model="visual"'):
+        index_dataset(dataset, kb, image_column="bytes")
+    assert index_dataset(dataset, pages, image_column="bytes", workers=1) == 3
+    [hit] = pages.search(noise(1), 1)
+    assert hit.metadata == {"path": str(tmp_path / "images" / "1.png")}
+    assert pages.image(hit.id) == noise(1)
+    columns = ColumnMapping(dataset.columns(), "text", None, None, "bytes")
+    batches = dataset.iter_batches(batch_format="pyarrow")
+    ids = {passage.id for batch in batches for passage in columns.passages(batch)}
+    assert ids == {passage.id for passage in pages.find()}

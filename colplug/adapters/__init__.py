@@ -17,10 +17,13 @@ from colplug.adapters.other_stores import check_namespace, in_our_names, say_unu
 from colplug.adapters.persist_folders import STORE_RECORD
 from colplug.collection import Uri
 from colplug.encoding.resolver import Model
+from colplug.images.inputs import ImageLike
+from colplug.images.stored import StoredImage
 from colplug.passages import Highlight, Mode
 from colplug.search.options import SearchOptions
+from colplug.search.queries import Query
 from colplug.storage.backends.locate import IN_MEMORY
-from colplug.writing.batches import check_passages, passages_of
+from colplug.writing.batches import check_passages, image_passages_of, passages_of
 
 SEARCH_OPTIONS = tuple(SearchOptions.__annotations__)
 
@@ -31,14 +34,18 @@ __all__ = [
     "SEARCH_OPTIONS",
     "STORE_RECORD",
     "Highlight",
+    "ImageLike",
     "Mode",
     "Model",
+    "Query",
     "SearchOptions",
+    "StoredImage",
     "TableOptions",
     "Uri",
     "check_namespace",
     "check_passages",
     "edited",
+    "image_passages_of",
     "in_our_names",
     "open_collection",
     "over_stored",

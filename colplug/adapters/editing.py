@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from typing import Any
 
 from colplug.collection import Collection
 from colplug.passages import Passage
@@ -34,8 +35,14 @@ def over_stored(
 
 
 def edited(old: Passage, new: Passage) -> Passage:
-    """The old passage with the new one's text and metadata."""
-    changes = {"text": new.text, "metadata": new.metadata, "encoded_text": _encoded_text(old, new)}
+    """The old passage with the new one's text and metadata, and its image if it has one."""
+    changes: dict[str, Any] = {
+        "text": new.text,
+        "metadata": new.metadata,
+        "encoded_text": _encoded_text(old, new),
+    }
+    if new.image is not None:
+        changes |= {"image": new.image, "extras": old.extras | new.extras}
     return old.model_copy(update=changes)
 
 

@@ -35,6 +35,8 @@ from colplug.cli.arguments import (
     model_argument,
 )
 from colplug.collection import Collection
+from colplug.encoding.encoder import reads_only_text
+from colplug.encoding.protocol import TokenEncoder
 from colplug.encoding.resolver import as_encoder
 from colplug.errors import CollectionNotFoundError, ColplugError, require_extra
 from colplug.evaluation import comparison
@@ -46,6 +48,7 @@ from colplug.ingest.options import CHUNK_SIZE, CODE_PAGE, SMALLEST_CHUNK, Option
 from colplug.ingest.report import FileReport
 from colplug.passages import RELEVANT_SCORE
 from colplug.tool import SearchTool
+from colplug.tool.images import IMAGE_BYTES
 
 # Collecting garbage among the libraries' many lasting objects would take a quarter of a search.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -94,6 +97,10 @@ def index(
     prune: Annotated[
         Prune, Option(help="Forget deleted files: in the given folders, all, or none.")
     ] = "folders",
+    pages: Annotated[
+        bool | None,
+        Option(help="Index PDFs' pages and image files as images. A visual model does by default."),
+    ] = None,
     watch: Annotated[bool, Option("--watch", help="Go on, and take in each change.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -109,15 +116,17 @@ def index(
         text_key=text_key,
         metadata=json_object(metadata, "--metadata") or {},
         prune=prune,
+        pages=pages,
     )
     chosen_model = model_argument(uri, name, model, trust_remote_code)
     table_options = given(model=chosen_model, storage=storage, pool_factor=pool_factor)
     try:
         kb = Collection(uri, name, create=False, **table_options)
     except CollectionNotFoundError:
-        _check_something_to_index(paths, watch)
-        _ = as_encoder(chosen_model).dimension  # A model that cannot load must leave no table.
-        kb = Collection(uri, name, **table_options)
+        if pages and model is None:
+            chosen_model = model_argument(uri, name, "visual", trust_remote_code)
+        _check_before_creating(as_encoder(chosen_model), paths, options, watch)
+        kb = Collection(uri, name, **table_options | given(model=chosen_model))
 
     with kb:
         if watch:
@@ -130,12 +139,21 @@ def index(
     raise typer.Exit(1 if report.unreadable else 0)
 
 
-def _check_something_to_index(paths: list[str], watch: bool) -> None:
-    """A mistyped path must leave no empty table behind."""
+def _check_before_creating(
+    encoder: TokenEncoder, paths: list[str], options: Options, watch: bool
+) -> None:
+    """A mistyped path, or a model that cannot do the job, must leave no empty table behind."""
     found = find(paths)
+    if not found.files and options.pages is not False:
+        with_images = find(paths, images=True)
+        if with_images.files and (options.pages or encoder.is_visual_model):
+            found = with_images
     if not found.files and not (watch and found.folders):
         FileReport(skipped=found.skipped).log()
         raise ValueError(" ".join(["There is no file to index.", *found.problems.values()]))
+    if options.pages and not encoder.is_visual_model:
+        raise reads_only_text(encoder.settings.model)
+    _ = encoder.dimension
 
 
 @app.command()
@@ -149,6 +167,10 @@ def search(
     per_source: PerSource = None,
     exact: Annotated[bool, Option("--exact", help="Score every passage.")] = False,
     explain: Annotated[bool, Option("--explain", help="Show each query word's match.")] = False,
+    heat_maps: Annotated[
+        Path | None,
+        Option(file_okay=False, help="Save each page's heat maps here, as RANK.png."),
+    ] = None,
     size: Annotated[int, Option(min=20, help="The most characters shown of a passage.")] = 500,
     name: Name = DEFAULT_NAME,
     trust_remote_code: TrustRemoteCode = False,
@@ -168,6 +190,11 @@ def search(
             for rank, hit in enumerate(hits, 1):
                 why = kb.explain(query, hit.id, mode=mode)
                 output.show_hit(rank, hit, why, size=size, words=explain)
+        if heat_maps:
+            heat_maps.mkdir(parents=True, exist_ok=True)
+            for rank, hit in enumerate(hits, 1):
+                if hit.has_image:
+                    kb.explain(query, hit.id, mode=mode).draw().save(heat_maps / f"{rank}.png")
 
     is_ranked_by_both = mode in (None, "hybrid") and query.strip()
     if not hits and min_score is not None:
@@ -234,6 +261,9 @@ def mcp(
     k: Count = 4,
     max_k: Annotated[int, Option(min=1, help="The most passages a model can ask for.")] = 20,
     max_characters: Annotated[int, Option(min=500, help="The largest answer.")] = 8_000,
+    max_image_bytes: Annotated[
+        int, Option(min=0, help="The most that an answer's images take.")
+    ] = IMAGE_BYTES,
     mode: SearchMode = None,
     min_score: MinScore = None,
     per_source: PerSource = None,
@@ -257,6 +287,7 @@ def mcp(
         k=k,
         max_k=max_k,
         max_characters=max_characters,
+        max_image_bytes=max_image_bytes,
         **given(mode=mode, min_score=min_score, per_source=per_source),
     )
     serve(tool)

@@ -15,6 +15,7 @@ DEFAULT_MODEL = "colbert-ir/colbertv2.0"
 ALIASES = {
     "fast": "sentence-transformers/all-MiniLM-L6-v2",
     "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "visual": "Hcompany/NeoMME-260M-Retriever-ST-late",
 }
 
 _SETTINGS = ["*.json", "*.txt", "*.model", "*.metadata", "*.jinja"]

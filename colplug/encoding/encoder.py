@@ -3,16 +3,23 @@
 import functools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from colplug import limits
 from colplug.encoding.checkpoint import DEFAULT_MODEL, Checkpoint, canonical_name, locate
-from colplug.encoding.loaded_model import LoadedModel
 from colplug.encoding.memo import VectorMemo
+from colplug.encoding.patches import Patches
 from colplug.encoding.protocol import DEFAULT_OVERLAP, DEFAULT_WINDOW, EncoderSettings, Precision
+from colplug.encoding.text_model import TextModel
 from colplug.encoding.windows import Task, Window, WindowSize
+from colplug.errors import ModelError
+from colplug.images.inputs import ImageLike, checked_image
 from colplug.utils.arrays import Ints, TokenVectors
 from colplug.utils.locks import Busy
+
+if TYPE_CHECKING:
+    from colplug.encoding.runtime import LoadedModel
+    from colplug.encoding.visual import VisualModel
 
 __all__ = ["DEFAULT_MODEL", "Encoder"]
 
@@ -23,8 +30,8 @@ class Encoder:
     """Turns text into one vector a token. It loads on first use, and threads can share it.
 
     Args:
-        model: "fast", "multilingual", or the Hugging Face name or the folder of a late-interaction
-            checkpoint or a sentence-transformers embedding model.
+        model: "fast", "multilingual", "visual", or the Hugging Face name or the folder of a
+            late-interaction checkpoint or a sentence-transformers embedding model.
         device: A torch device. By default a GPU if there is one, and otherwise the CPU.
         precision: "auto" uses int8 on a CPU and float16 on a GPU, where they prove faithful and
             faster. "float32" is the reference.
@@ -59,7 +66,7 @@ class Encoder:
             trust_remote_code=trust_remote_code,
         )
         self._window_size = WindowSize(self.settings.window, self.settings.overlap)
-        self._recent_queries = VectorMemo(_QUERY_CACHE_BYTES)
+        self._recent_queries = VectorMemo[str](_QUERY_CACHE_BYTES)
         # Filled on first use. `functools.cached_property` would hold a lock that a fork can strand.
         self._located: Checkpoint | None = None
         self._digest: str | None = None
@@ -90,17 +97,22 @@ class Encoder:
         return self._checkpoint.kind == "embedding"
 
     @property
+    def is_visual_model(self) -> bool:
+        """Whether the model reads images."""
+        return self._checkpoint.kind == "visual"
+
+    @property
     def dimension(self) -> int:
         return self._model.dimension
 
     @property
     def device(self) -> str:
-        return self._model.network.device
+        return self._model.device
 
     @property
     def precision(self) -> str:
-        """What was chosen: "int8", "float16" or "float32"."""
-        return self._model.network.precision
+        """What was chosen: "int8", "float16", "bfloat16" or "float32"."""
+        return self._model.precision
 
     def encode_queries(self, texts: Iterable[str]) -> list[TokenVectors]:
         """A (tokens, dimension) array for each query. Recent queries are remembered.
@@ -119,29 +131,41 @@ class Encoder:
         checked = _check(texts, "passage", limits.PASSAGE_CHARACTERS)
         return self._encode(checked, "document") if checked else []
 
+    def encode_images(self, images: Iterable[ImageLike]) -> list[TokenVectors]:
+        """A (tokens, dimension) array of unit vectors for each path, bytes or PIL image."""
+        model = self._visual_model
+        numbered = enumerate(limits.check_many(images, "images"))
+        checked = [checked_image(image, f"The image at index {i}") for i, image in numbered]
+        with Busy():
+            return model.encode_images(checked)
+
+    def image_patches(self, image: ImageLike) -> Patches:
+        """An image's vectors, laid out in the rows and columns of its patches."""
+        model = self._visual_model
+        with Busy():
+            return model.patches(checked_image(image, "The image"))
+
     def query_spans(self, text: str) -> Ints:
         """For each of a query's vectors, its token's (start, end); (0, 0) for markers."""
-        return self._model.splitter.spans(
-            limits.replace_surrogates(text), "query", self._window_size
-        )
+        return self._model.spans(limits.replace_surrogates(text), "query", self._window_size)
 
     def document_spans(self, text: str) -> Ints:
         """For each of a passage's vectors, its token's (start, end); (0, 0) for markers."""
-        return self._model.splitter.spans(
-            limits.replace_surrogates(text), "document", self._window_size
-        )
+        return self._model.spans(limits.replace_surrogates(text), "document", self._window_size)
 
     def document_windows(self, text: str) -> list[Window]:
         """The token ids that the model reads for a passage, and which of them get a vector."""
-        return self._model.splitter.split([text], "document", self._window_size)[0]
+        model = self._model
+        if not isinstance(model, TextModel):
+            raise ModelError(f"{self.settings.model} is a visual model, which has no such windows.")
+        return model.splitter.split([text], "document", self._window_size)[0]
 
     def unknown_share(self, text: str) -> float:
         """The share of a text's letters that the model cannot read; 0 if it has no letters.
 
         That is those in unknown tokens, and those of a script that the vocabulary barely covers.
         """
-        unreadable, letters = self._model.splitter.count_letters(limits.replace_surrogates(text))
-        return unreadable / letters if letters else 0.0
+        return self._model.unknown_share(limits.replace_surrogates(text))
 
     def background(self) -> list[TokenVectors]:
         """The vectors of 32 fixed paragraphs, which show what a chance match scores.
@@ -163,6 +187,12 @@ class Encoder:
         return self._located
 
     @property
+    def _visual_model(self) -> VisualModel:
+        if not self.is_visual_model or isinstance(model := self._model, TextModel):
+            raise reads_only_text(self.settings.model)
+        return model
+
+    @property
     def _model(self) -> LoadedModel:
         if self._loaded is None:
             from colplug.encoding.runtime import load
@@ -172,6 +202,14 @@ class Encoder:
                 self._checkpoint, settings.device, settings.precision, settings.threads
             )
         return self._loaded
+
+
+def reads_only_text(model: str) -> ModelError:
+    """The error for an image that is given to a text model."""
+    return ModelError(
+        f'{model} reads only text. For images, use model="visual": make a new collection with it, '
+        'or move one over with copy(uri, model="visual").'
+    )
 
 
 def _check(texts: Iterable[str], kind: str, limit: int) -> list[str]:

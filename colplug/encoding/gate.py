@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 from colplug.encoding.calibration_texts import CHECK_PASSAGES, CHECK_QUERIES, OTHER_LANGUAGES
-from colplug.encoding.loaded_model import Network
 from colplug.encoding.protocol import DEFAULT_WINDOW
+from colplug.encoding.text_model import Network
 from colplug.encoding.windows import Splitter, Task, Window, WindowSize
 from colplug.utils.arrays import TokenVectors
 

@@ -6,11 +6,15 @@ from typing import Any, Literal
 
 from colplug.errors import ModelError
 
-Kind = Literal["late-interaction", "embedding"]
+Kind = Literal["late-interaction", "embedding", "visual"]
 
 MODEL_CARD = "README.md"
+_TRANSFORMER_SETTINGS = "sentence_bert_config.json"
 _CARD_PROMPTS = {"query": "query: ", "document": "passage: "}
 _LIBRARY_MODULES = ("sentence_transformers.", "pylate.")
+# transformers has more such classes. In sentence-transformers, NeoMME's loses a query's marker and
+# masks with no error, and ColModernVBERT's cannot read an image.
+_SOUND_RETRIEVAL_CLASSES = {"ColPaliForRetrieval", "ColQwen2ForRetrieval"}
 _EXAMPLES = (
     'model="fast", colbert-ir/colbertv2.0, answerdotai/answerai-colbert-small-v1 or '
     "lightonai/GTE-ModernColBERT-v1"
@@ -19,6 +23,8 @@ _EXAMPLES = (
 
 def kind_of(folder: Path) -> Kind | None:
     """How the model in `folder` was trained for retrieval, or `None` if nothing says so."""
+    if _retrieval_class(folder):
+        return "visual"
     if not (folder / "modules.json").exists():
         architectures = _read_object(folder / "config.json").get("architectures") or []
         return "late-interaction" if "HF_ColBERT" in architectures else None
@@ -26,7 +32,8 @@ def kind_of(folder: Path) -> Kind | None:
     declared = _read_object(folder / "config_sentence_transformers.json").get("model_type")
     from_pylate = any(module.startswith("pylate.") for module in modules)
     if declared in {"ColBERT", "MultiVectorEncoder"} or from_pylate:
-        return "late-interaction"
+        modalities = _read_object(folder / _TRANSFORMER_SETTINGS).get("modality_config") or {}
+        return "visual" if "image" in modalities else "late-interaction"
     is_pooled = any(module.endswith(".Pooling") for module in modules)
     return "embedding" if is_pooled and declared in {None, "SentenceTransformer"} else None
 
@@ -41,6 +48,11 @@ def check_layout(name: str, folder: Path, *, trust_remote_code: bool) -> Kind:
         raise ModelError(
             f"{name} is not a late-interaction (ColBERT) checkpoint or a sentence-transformers "
             f"embedding model, so it was not trained for retrieval. Use one such as {_EXAMPLES}."
+        )
+    if (found := _retrieval_class(folder)) and found not in _SOUND_RETRIEVAL_CLASSES:
+        raise ModelError(
+            f"{name} is saved as a {found}, which sentence-transformers does not run correctly. "
+            'Use the same model in the layout of sentence-transformers, such as model="visual".'
         )
     if not trust_remote_code and _has_own_code(folder):
         raise ModelError(
@@ -63,6 +75,15 @@ def card_prompts(folder: Path) -> dict[str, str]:
     contents = card.read_bytes()
     is_quoted = all(f'"{prompt}"'.encode() in contents for prompt in _CARD_PROMPTS.values())
     return _CARD_PROMPTS if is_quoted else {}
+
+
+def _retrieval_class(folder: Path) -> str | None:
+    """The class of a visual checkpoint whose head is part of its transformers model."""
+    task = _read_object(folder / _TRANSFORMER_SETTINGS).get("transformer_task")
+    if (folder / "modules.json").exists() and task != "retrieval":
+        return None
+    architectures = _read_object(folder / "config.json").get("architectures") or []
+    return next((name for name in map(str, architectures) if name.endswith("ForRetrieval")), None)
 
 
 def _has_own_code(folder: Path) -> bool:

@@ -1,7 +1,7 @@
 """Remembers the vectors of recent texts, within a memory bound."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import cachetools
@@ -17,16 +17,19 @@ class _Entry(NamedTuple):
     size: int  # In bytes, with its text.
 
 
-class VectorMemo:
-    """A cache from text to vectors that drops the least recently used. Threads can share it."""
+class VectorMemo[Key: Hashable]:
+    """A cache of vectors, by text or image, that drops the least recently used.
+
+    Threads can share it.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self._lock = Lock()
-        self._entries: cachetools.LRUCache[str, _Entry] = cachetools.LRUCache(
+        self._entries: cachetools.LRUCache[Key, _Entry] = cachetools.LRUCache(
             max_bytes, getsizeof=lambda entry: entry.size
         )
 
-    def get(self, texts: Sequence[str], encode: Callable[[list[str]], list[Array]]) -> list[Array]:
+    def get(self, texts: Sequence[Key], encode: Callable[[list[Key]], list[Array]]) -> list[Array]:
         """Each text's vectors, as the caller's own copy. `encode` gets only the unknown texts."""
         with self._lock:
             found = {text: self._entries[text].vectors for text in texts if text in self._entries}

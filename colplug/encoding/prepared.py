@@ -6,9 +6,11 @@ import logging
 from collections.abc import Callable, Iterator
 
 import filelock
+import numpy as np
 
+from colplug.encoding.background_texts import BACKGROUND_TEXTS
 from colplug.utils.array_files import cache_folder, read_arrays, write_arrays
-from colplug.utils.arrays import Array
+from colplug.utils.arrays import Array, TokenVectors, offsets_of
 
 logger = logging.getLogger(__name__)
 
@@ -61,3 +63,18 @@ class PreparedFile:
             with contextlib.suppress(OSError):
                 stack.enter_context(filelock.FileLock(self._path.with_suffix(".lock")))
             yield
+
+
+def cached_background(
+    model_key: str, precision: str, encode: Callable[[], list[TokenVectors]]
+) -> list[TokenVectors]:
+    """A model's vectors for the background paragraphs, which are encoded once on each machine."""
+
+    def make() -> Arrays:
+        passages = encode()
+        lengths = [len(vectors) for vectors in passages]
+        return {"vectors": np.concatenate(passages), "offsets": offsets_of(lengths)}
+
+    texts_digest = hashlib.sha256("\n".join(BACKGROUND_TEXTS).encode()).hexdigest()
+    arrays = PreparedFile("background", model_key, precision, texts_digest).read_or_make(make)
+    return np.split(arrays["vectors"], arrays["offsets"][1:-1])

@@ -5,6 +5,8 @@ from typing import Annotated, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from colplug.encoding.patches import Patches
+from colplug.images.inputs import ImageLike
 from colplug.utils.arrays import Ints, TokenVectors
 
 DEFAULT_WINDOW = 512
@@ -50,6 +52,10 @@ class TokenEncoder(Protocol):
         """Whether the model was trained to give one pooled vector for a text."""
 
     @property
+    def is_visual_model(self) -> bool:
+        """Whether the model reads images."""
+
+    @property
     def dimension(self) -> int:
         """The width of a token's vector."""
 
@@ -66,6 +72,12 @@ class TokenEncoder(Protocol):
 
     def encode_documents(self, texts: Iterable[str]) -> list[TokenVectors]:
         """Each passage's vectors, of unit length."""
+
+    def encode_images(self, images: Iterable[ImageLike]) -> list[TokenVectors]:
+        """Each image's vectors, of unit length. A text model raises `ModelError`."""
+
+    def image_patches(self, image: ImageLike) -> Patches:
+        """An image's vectors, laid out as their patches are."""
 
     def query_spans(self, text: str) -> Ints:
         """For each of a query's vectors, its token's (start, end) in `text`."""

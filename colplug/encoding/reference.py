@@ -22,7 +22,7 @@ _NOISY_LOGGERS = (
     "transformers.modeling_utils",
     "sentence_transformers.multi_vector_encoder.model",
 )
-_PROMPT_NAMES = {"query": ["query"], "document": ["document", "passage", "corpus"]}
+PROMPT_NAMES = {"query": ["query"], "document": ["document", "passage", "corpus"]}
 
 
 class ReferenceModel:
@@ -32,7 +32,7 @@ class ReferenceModel:
         self.name = checkpoint.name
         self.device = device
         self.is_embedding_model = checkpoint.kind == "embedding"
-        self.pipeline = _load(checkpoint, device)
+        self.pipeline = load_pipeline(checkpoint, device, torch.float32)
         self.backbone: Any = getattr(self.pipeline[0], "auto_model", None)
         if self.backbone is None:
             raise ModelError(f"{self.name} has no transformer, so it gives no token vectors.")
@@ -52,7 +52,7 @@ class ReferenceModel:
     def prompt(self, task: Task) -> str:
         """What goes before a text. For a ColBERT checkpoint it begins with the marker."""
         prompts = self.pipeline.prompts | self._card_prompts
-        return next((prompts[name] for name in _PROMPT_NAMES[task] if prompts.get(name)), "")
+        return next((prompts[name] for name in PROMPT_NAMES[task] if prompts.get(name)), "")
 
     def project(self, states: torch.Tensor) -> torch.Tensor:
         """Pass the backbone's (..., hidden) states through the head."""
@@ -79,7 +79,8 @@ class ReferenceModel:
         return torch.as_tensor(vectors).float().cpu().numpy()
 
 
-def _load(checkpoint: Checkpoint, device: str) -> Any:
+def load_pipeline(checkpoint: Checkpoint, device: str, dtype: torch.dtype) -> Any:
+    """The checkpoint in sentence-transformers, unless some of its weights are missing."""
     folder = checkpoint.fetch()
     pipeline_class = SentenceTransformer if checkpoint.kind == "embedding" else MultiVectorEncoder
     try:
@@ -90,7 +91,7 @@ def _load(checkpoint: Checkpoint, device: str) -> Any:
                 # Trusted code may live in a second repository, which transformers then fetches.
                 local_files_only=not checkpoint.trust_remote_code,
                 trust_remote_code=checkpoint.trust_remote_code,
-                model_kwargs={"dtype": torch.float32},
+                model_kwargs={"dtype": dtype},
             )
     except Exception as error:
         raise ModelError(f"{checkpoint.name} could not be loaded: {error}") from error

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from colplug.encoding.checkpoint import ALIASES, DEFAULT_MODEL, is_folder
-from colplug.encoding.encoder import Encoder
+from colplug.encoding.encoder import Encoder, reads_only_text
 from colplug.encoding.protocol import EncoderSettings, TokenEncoder
 from colplug.encoding.unreadable import UnreadableTextWarning
 from colplug.errors import IncompatibleTableError, ModelError
@@ -68,8 +68,8 @@ class SettingsResolver:
             changes["storage"] = self._named_storage
         return settings.model_copy(update=changes)
 
-    def settled_by_text(self, settings: Settings) -> Settings:
-        """The record that a write of text needs. This loads the model."""
+    def settled_by_model(self, settings: Settings) -> Settings:
+        """The record that a write of text or images needs. This loads the model."""
         settings = self.effective_settings(settings)
         if settings.revision is not None:
             return settings
@@ -78,6 +78,7 @@ class SettingsResolver:
             revision=encoder.revision,
             model_digest=encoder.model_digest,
             embedding_model=encoder.is_embedding_model,
+            visual_model=encoder.is_visual_model,
         )
 
     def settled_by_vectors(self, settings: Settings, dimension: int) -> Settings:
@@ -96,6 +97,7 @@ class SettingsResolver:
             revision=source.revision,
             model_digest=source.model_digest,
             embedding_model=source.embedding_model,
+            visual_model=source.visual_model,
         )
 
     def check_compatible(self, settings: Settings) -> None:
@@ -111,6 +113,18 @@ class SettingsResolver:
             raise IncompatibleTableError(
                 f"This collection was made with {name}={recorded!r}, not {value!r}. {remedy}"
             )
+
+    def is_visual(self, settings: Settings) -> bool:
+        """Whether the table's model reads images. No weights are loaded for this."""
+        if settings.revision is not None:
+            return settings.visual_model
+        if settings.model in {DEFAULT_MODEL, *ALIASES.values()}:
+            return settings.model == ALIASES["visual"]
+        return self.unchecked_encoder(settings).is_visual_model
+
+    def check_visual(self, settings: Settings) -> None:
+        if not self.is_visual(settings):
+            raise reads_only_text(settings.model)
 
     def unchecked_encoder(self, settings: Settings) -> TokenEncoder:
         """The table's encoder, without loading it to see whether it still fits the table."""

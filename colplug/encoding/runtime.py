@@ -17,15 +17,19 @@ import numpy as np
 from colplug.encoding import gate
 from colplug.encoding.checkpoint import Checkpoint
 from colplug.encoding.int8.network import Int8Network
-from colplug.encoding.loaded_model import LoadedModel, Network
 from colplug.encoding.prepared import Arrays, PreparedFile
 from colplug.encoding.protocol import Precision
 from colplug.encoding.spec import ModelSpec
+from colplug.encoding.text_model import Network, TextModel
 from colplug.encoding.windows import Splitter
+from colplug.errors import require_extra
 from colplug.utils.locks import Lock
 
 if TYPE_CHECKING:
     from colplug.encoding.torch_network import TorchNetwork
+    from colplug.encoding.visual import VisualModel
+
+type LoadedModel = TextModel | VisualModel
 
 logger = logging.getLogger(__name__)
 
@@ -40,19 +44,30 @@ def load(
     checkpoint: Checkpoint, device: str | None, precision: Precision, threads: int | None
 ) -> LoadedModel:
     """The model, ready to run. It is loaded once a process."""
-    fingerprint = checkpoint.fingerprint()
-    key = (fingerprint, device, precision, threads)
+    key = (checkpoint.fingerprint(), device, precision, threads)
     with _loading:
         if key not in _loaded:
-            loader = Loader(checkpoint, device or _find_device())
-            if precision == "float32":
-                network: Network = loader.float32()
-            elif loader.device == "cpu":
-                network = loader.int8_or_float32(threads)
-            else:
-                network = loader.float16_or_float32()
-            _loaded[key] = LoadedModel(loader.spec, loader.splitter, network, fingerprint)
+            _loaded[key] = _load(checkpoint, device or _find_device(), precision, threads)
         return _loaded[key]
+
+
+def _load(
+    checkpoint: Checkpoint, device: str, precision: Precision, threads: int | None
+) -> LoadedModel:
+    if checkpoint.kind == "visual":
+        for module in ("PIL", "torchvision"):
+            require_extra(module, "images")
+        from colplug.encoding.visual import VisualModel
+
+        return VisualModel(checkpoint, device, precision)
+    loader = Loader(checkpoint, device)
+    if precision == "float32":
+        network: Network = loader.float32()
+    elif device == "cpu":
+        network = loader.int8_or_float32(threads)
+    else:
+        network = loader.float16_or_float32()
+    return TextModel(loader.spec, loader.splitter, network, checkpoint.fingerprint())
 
 
 def forget_models() -> None:

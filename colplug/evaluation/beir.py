@@ -12,7 +12,7 @@ from colplug.ingest.text_files import read_records, read_text
 
 logger = logging.getLogger(__name__)
 
-MEASURES = ("nDCG@10", "R@10", "RR@10")
+DEPTH = 10  # Of the hits that are measured.
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class TestCollection:
     judgements: dict[str, dict[str, int]]  # Query id to passage id to relevance.
 
     def measure(self, rankings: Mapping[str, Sequence[str]]) -> dict[str, float]:
-        """The mean of each of `MEASURES` over the ranked queries: ids of passages, best first."""
+        """The mean nDCG, recall and reciprocal rank of rankings: ids of passages, best first."""
         require_extra("ir_measures", "eval")
         import ir_measures
 
@@ -33,7 +33,7 @@ class TestCollection:
             query: {passage: -float(rank) for rank, passage in enumerate(ranking)}
             for query, ranking in rankings.items()
         }
-        measures = [ir_measures.parse_measure(name) for name in MEASURES]
+        measures = [kind @ DEPTH for kind in (ir_measures.nDCG, ir_measures.R, ir_measures.RR)]
         judgements = {query: self.judgements[query] for query in rankings}
         results = ir_measures.calc_aggregate(measures, judgements, run)
         return {str(measure): float(results[measure]) for measure in measures}

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
+from colplug.errors import require_extra
 from colplug.explain.excerpts import Tokens, whole_word, words_of
+from colplug.explain.heat_maps import HeatMap, Page
 from colplug.explain.matches import Match, Run, WordSummary
+from colplug.images.stored import PilImage
 from colplug.passages import Highlight
 from colplug.scoring import NO_MATCH
 
@@ -28,6 +31,7 @@ class Explanation(BaseModel):
     remainder: float
     """What the query's markers and expansion tokens contribute."""
     _tokens: Tokens = PrivateAttr(default_factory=Tokens.none)
+    _page: Page | None = PrivateAttr(default=None)
 
     @classmethod
     def with_tokens(cls, tokens: Tokens, **fields: Any) -> Explanation:
@@ -35,6 +39,29 @@ class Explanation(BaseModel):
         explanation = cls(**fields)
         explanation._tokens = tokens
         return explanation
+
+    def with_page(self, page: Page) -> Explanation:
+        """A copy that can also show the query's words on this image."""
+        explanation = self.model_copy()
+        explanation._page = page
+        return explanation
+
+    def heat_maps(self) -> list[HeatMap]:
+        """For a passage with an image: how well each word of the query matches each patch."""
+        return self._required_page().heat_maps
+
+    def draw(self) -> PilImage:
+        """For a passage with an image: that image under each word's heat map, as one picture."""
+        page = self._required_page()
+        require_extra("PIL", "images")
+        from colplug.explain.drawing import draw
+
+        return draw(page)
+
+    def _required_page(self) -> Page:
+        if self._page is None:
+            raise ValueError(f"The passage {self.id!r} has no image, so it has no heat maps.")
+        return self._page
 
     @property
     def tokens(self) -> Tokens:
@@ -143,7 +170,12 @@ class Explanation(BaseModel):
     def _repr_html_(self) -> str:
         from colplug.explain.rendering import as_html
 
-        return as_html(self)
+        if self._page is None or not self._page.encoder.is_visual_model:
+            return as_html(self)
+        from colplug.images.files import as_jpeg
+
+        address = f"data:image/jpeg;base64,{as_jpeg(self.draw()).base64}"
+        return f'{as_html(self)}<img alt="Heat maps" style="max-width:100%" src="{address}">'
 
 
 def _is_word(text: str) -> bool:

@@ -69,9 +69,10 @@ def match_tokens(
     query_spans = [tidy_span(query.text, *span) for span in query.spans[numbers].tolist()]
     strengths = strength[numbers].tolist()
     margins = over_background[numbers].tolist()
+    is_page = row.image_digest is not None
     matches = []
     for word in words_of(query.text, query_spans):
-        stands_out = fmean(strengths[word]) > _FOUND_IN_PASSAGE
+        stands_out = is_page or fmean(strengths[word]) > _FOUND_IN_PASSAGE
         found = stands_out and fmean(margins[word]) > _FOUND_OVER_BACKGROUND
         for number, (query_start, query_end) in zip(numbers[word], query_spans[word], strict=True):
             token = int(shown[number])

@@ -37,6 +37,22 @@ def with_bm25(
     return sorted(merged, key=lambda match: match.query_start)
 
 
+def located_in_text(matches: Sequence[Match], words: Sequence[WordScore], text: str) -> list[Match]:
+    """For a page, whose vectors have no place in its text: the matches, where BM25 finds them."""
+    located = list(matches)
+    for word, spans in zip(words, matching_spans(words, text), strict=True):
+        start, end = _longest(spans)
+        place = {"start": start, "end": end, "matched": text[start:end], "found": True}
+        for i, match in enumerate(matches):
+            if spans and match.query_start < word.end and word.start < match.query_end:
+                located[i] = match.model_copy(update=place)
+    return located
+
+
+def _longest(spans: list[Span]) -> Span:
+    return max(spans, key=lambda span: span[1] - span[0], default=(0, 0))
+
+
 def tokens_of(matches: Sequence[Match]) -> Tokens:
     """What places an excerpt where there are no vectors: an axis for each word that was found."""
     found = [match for match in matches if match.end]
@@ -45,7 +61,7 @@ def tokens_of(matches: Sequence[Match]) -> Tokens:
 
 
 def _match(query: str, word: WordScore, part: float, text: str, spans: list[Span]) -> Match:
-    start, end = max(spans, key=lambda span: span[1] - span[0], default=(0, 0))
+    start, end = _longest(spans)
     return Match(
         query_token=query[word.start : word.end],
         query_start=word.start,

@@ -9,6 +9,7 @@ from colplug.filters.parse import (
     parse_model_filter,
 )
 from colplug.filters.tree import (
+    HAS_IMAGE,
     And,
     Condition,
     Field,
@@ -22,6 +23,7 @@ from colplug.filters.tree import (
 )
 
 __all__ = [
+    "HAS_IMAGE",
     "HIDDEN_KEYS",
     "And",
     "Condition",

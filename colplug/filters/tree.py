@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from colplug.passages import Passage
 
-Field = Literal["metadata", "id", "source", "text"]
+Field = Literal["metadata", "id", "source", "text", "digest"]
 Operator = Literal[
     "in",  # Equal, as in Python, to one of a tuple of values. A missing key equals None.
     "gt",  # The orderings hold between numbers, between strings, and between times.
@@ -94,6 +94,9 @@ class Not:
 
 Leaf = Condition | Predicate
 Filter = Condition | Predicate | And | Or | Not
+
+HAS_IMAGE = Condition("", "substring", ":", field="digest")
+"""Matches pages and pictures. Only their digests have a colon."""
 
 
 def all_of(*filters: Filter | None) -> Filter | None:

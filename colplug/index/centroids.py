@@ -5,7 +5,7 @@ MaxSim is about its MaxSim against those centroids, plus the query's dot product
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,7 +79,7 @@ class Centroids:
         means = np.concatenate(spread(read, even_parts(slots.lengths[sample], JOB_VECTORS)))
         count = _centroid_count(slots.vector_count, codec.width)
         kmeans, cluster_rms = train(QuantizedRows(rows, steps), count)
-        arrays = {
+        arrays: dict[str, Any] = {
             "cells": kmeans.cells,
             "cell_offsets": kmeans.offsets,
             "centroids": kmeans.centroids.rows,

@@ -107,7 +107,7 @@ def choose_probes(similarities: Bytes, first: int, stop: int, sizes: Ints, posti
     is worth its centroid's similarity, less the token's cut-off.
     """
     peaks = _block_peaks(similarities)
-    blocks_wanted = _SPARE_BLOCKS + postings * len(similarities) // sizes.sum()
+    blocks_wanted = _SPARE_BLOCKS + postings * len(similarities) // int(sizes.sum())
     histogram = np.empty(_LEVELS, np.int64)
     found = np.empty(len(similarities), np.int64)
     probes = found[:0]

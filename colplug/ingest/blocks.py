@@ -18,6 +18,8 @@ NOWHERE = Location()
 
 
 class Heading(NamedTuple):
+    """The start of a section."""
+
     name: str
     level: int  # 1 is the highest.
     text: str  # As passages show it, with its markup. If empty, it is only in their metadata.
@@ -31,23 +33,31 @@ class Heading(NamedTuple):
 
 
 class Text(NamedTuple):
+    """Prose: one paragraph or several."""
+
     text: str
     location: Location = NOWHERE
     leads_in: bool = False  # Like a heading, it must not stand alone. Front matter does this.
 
 
 class Code(NamedTuple):
+    """Source code, whose lines and indentation are kept."""
+
     text: str
     location: Location = NOWHERE
     fence: str = ""  # The line that opens it inside prose, such as "```python".
 
 
 class Row(NamedTuple):
+    """One row of a table."""
+
     cells: Sequence[str]  # Each on one line.
     line: int | None = None
 
 
 class Table(NamedTuple):
+    """Rows under a header, which each part of the table repeats."""
+
     header: Sequence[str]
     rows: Iterable[Row]  # It may be possible to read them only once.
     location: Location = NOWHERE

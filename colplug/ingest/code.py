@@ -37,6 +37,8 @@ _DEFINITION, _PARAGRAPH, _LINE = range(3)
 
 
 class CodeChunk(NamedTuple):
+    """Some whole lines of source code that fit one passage."""
+
     line: int  # From 0.
     text: str
     names: tuple[str, ...]  # The definitions that all of it lies in, outermost first.

@@ -12,6 +12,7 @@ from colplug.ingest import clutter
 from colplug.ingest.blocks import Code, Content, NotADocumentError, one_line
 from colplug.ingest.formats import Format, read_content
 from colplug.ingest.options import Options
+from colplug.ingest.pages import read_pages
 from colplug.ingest.readers.markup import plain_blocks
 from colplug.ingest.readers.records import Record
 from colplug.ingest.splitting import Part, split_blocks
@@ -67,6 +68,8 @@ def read_parts(
     path: Path, kind: Format, options: Options, *, wary: bool, content: Content | None = None
 ) -> tuple[Content, list[Part]]:
     """Read and split a file that is one document. If `wary`, refuse secrets and generated code."""
+    if kind == "image" or (kind == "pdf" and options.pages):
+        return read_pages(path, kind)
     content = content or read_content(path, kind, options)
     code = content.blocks[0] if kind == "code" else None
     if wary and isinstance(code, Code) and (reason := clutter.reason_in_code(code.text)):
@@ -101,6 +104,8 @@ def file_document(
                 source=source,
                 source_hash=source_hash,
                 extras={"position": position},
+                image=part.image,
+                image_digest=part.image.digest if part.image else None,
             )
         )
     return _checked(source, passages, str(path))
@@ -175,4 +180,4 @@ def _checked(source: str, passages: list[Passage], where: str) -> Document:
         size = sum(Row.of(passage, "the document").size for passage in passages)
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
-    return Document(source, passages, size)
+    return Document(source, passages, size + sum(p.image.size for p in passages if p.image))

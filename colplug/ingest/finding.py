@@ -11,6 +11,7 @@ from colplug.ingest.formats import format_of
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 UNKNOWN = "its format is not one that colplug reads"
+_NEEDS_PAGES = 'it is an image, which needs the model "visual" and the option pages'
 _FOLDER_LINK = "it is a link to a folder"
 
 
@@ -33,7 +34,8 @@ def as_paths(paths: Paths) -> list[Path]:
     return [Path(path).expanduser() for path in given]
 
 
-def find(paths: Paths) -> Found:
+def find(paths: Paths, *, images: bool = False) -> Found:
+    """The files to read. Image files are among them only with `images`."""
     found = Found()
     for given in as_paths(paths):
         path = Path(os.path.realpath(given))
@@ -48,6 +50,9 @@ def find(paths: Paths) -> Found:
         else:
             found.problems[given] = f"{given}: {UNKNOWN}. Convert it to PDF, HTML or text."
 
+    if not images:
+        _leave_out_images(found)
+
     # A link goes by its own path, so that removing it is seen, unless its file is here anyway.
     names: dict[str, Path] = {}
     links = set(filter(os.path.islink, found.files))
@@ -58,6 +63,16 @@ def find(paths: Paths) -> Found:
         found.skipped.pop(path, None)
     found.files = list(names.values())
     return found
+
+
+def _leave_out_images(found: Found) -> None:
+    pictures = {path for path in found.files if format_of(path.name) == "image"}
+    for path in filter(pictures.__contains__, found.files):
+        if path in found.named:
+            found.problems[path] = f"{path}: {_NEEDS_PAGES}."
+        else:
+            found.skipped[path] = _NEEDS_PAGES
+    found.files = [path for path in found.files if path not in pictures]
 
 
 def _walk(top: Path, found: Found) -> None:

@@ -23,6 +23,7 @@ Format = Literal[
     "document",
     "workbook",
     "slides",
+    "image",
 ]
 
 _SUFFIXES: dict[Format, str] = {
@@ -41,6 +42,7 @@ _SUFFIXES: dict[Format, str] = {
     "document": "docx docm doc odt rtf epub",
     "workbook": "xlsx xlsm xls ods",
     "slides": "pptx pptm",
+    "image": "jpg jpeg png webp tif tiff gif bmp avif",
 }
 _FORMATS = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 
@@ -73,7 +75,7 @@ def format_of(name: str) -> Format | None:
 
 
 def read_content(path: Path, kind: Format, options: Options) -> Content:
-    """The blocks of a file that is one document, which is any but JSON and JSON Lines."""
+    """The blocks of a file that is one document, which is any but JSON, JSON Lines and images."""
     if reader := _READERS.get(kind):
         for module in reader.needs:
             require_extra(module, "documents")

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 CHUNK_SIZE = 1_000
 SMALLEST_CHUNK = 20
+LARGEST_CHUNK = 1_000_000
 CODE_PAGE = "cp1252"
 
 Prune = Literal["folders", "all", "none"]
@@ -24,6 +25,8 @@ class FileOptions(TypedDict, total=False):
         metadata: Added to every passage, over the document's own keys.
         prune: Whose passages go when their file no longer exists: files in the given "folders"
             and files that have moved, "all" files, or "none".
+        pages: Whether PDFs are indexed as images of their pages, and image files are read. By
+            default they are if the model is a visual one.
     """
 
     chunk_size: int
@@ -32,6 +35,7 @@ class FileOptions(TypedDict, total=False):
     text_key: str | None
     metadata: Mapping[str, Any]
     prune: Prune
+    pages: bool | None
 
 
 class Options(BaseModel):
@@ -39,12 +43,13 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", title="the options for files")
 
-    chunk_size: int = Field(CHUNK_SIZE, ge=SMALLEST_CHUNK, le=1_000_000)
+    chunk_size: int = Field(CHUNK_SIZE, ge=SMALLEST_CHUNK, le=LARGEST_CHUNK)
     chunk_overlap: int = Field(0, ge=0)
     encoding: str = CODE_PAGE
     text_key: str | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     prune: Prune = "folders"
+    pages: bool | None = None
 
     @field_validator("encoding")
     @classmethod

@@ -10,6 +10,7 @@ from colplug.ingest.stored import Store
 from colplug.passages import Passage, Source, new_id
 
 LARGE_CHARACTERS = 250_000  # A document with more is saved in steps, so that a stopped run resumes.
+LARGE_IMAGES = 16  # Likewise.
 _LOOKUP_BYTES = 500_000  # The ids of passages of this total size are looked up at a time.
 _FOREIGN = ""  # The owner of an id whose passage has no source.
 
@@ -66,8 +67,8 @@ class Saver:
             return
         # The old passages stay until one commit replaces them. The new text is first added beside
         # them, so that this commit finds its vectors and has nothing left to encode.
-        encoded = {passage.text_to_encode for passage in self._store.get(held.ids)}
-        new = [passage for passage in passages if passage.text_to_encode not in encoded]
+        encoded = set(map(_what_is_encoded, self._store.get(held.ids)))
+        new = [passage for passage in passages if _what_is_encoded(passage) not in encoded]
         if _is_large(new):
             self._store.add_passages([p.model_copy(update={"id": new_id()}) for p in new])
         self._store.replace([(source, passages)])
@@ -100,7 +101,13 @@ class Saver:
 
 
 def _is_large(passages: list[Passage]) -> bool:
+    if sum(passage.has_image for passage in passages) > LARGE_IMAGES:
+        return True
     return sum(len(passage.text) for passage in passages) > LARGE_CHARACTERS
+
+
+def _what_is_encoded(passage: Passage) -> str:
+    return passage.image_digest or passage.text_to_encode
 
 
 def _groups(documents: Iterable[Document]) -> Iterator[list[Document]]:

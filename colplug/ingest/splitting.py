@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from colplug.images.stored import StoredImage
 from colplug.ingest.blocks import Block, Code, Heading, Location, Table, Text
 from colplug.ingest.code import cut_code
 from colplug.ingest.options import CHUNK_SIZE, Options
@@ -21,6 +22,7 @@ class Part(NamedTuple):
     text: str
     location: Location
     headings: tuple[str, ...]  # Outermost first. In source code, the enclosing definitions.
+    image: StoredImage | None = None  # If the part is a whole page.
 
 
 def split_text(

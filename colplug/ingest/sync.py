@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from colplug.encoding.encoder import reads_only_text
 from colplug.ingest import documents, stored, versions
 from colplug.ingest.blocks import Content, NotADocumentError
 from colplug.ingest.documents import Document
@@ -26,9 +27,19 @@ KEPT_BYTES = 16_000_000  # A file whose changed records take more than this is r
 
 def add_files(store: Store, paths: Paths, options: Options) -> FileReport:
     """Index the files, and log those that were left out."""
-    report = sync(store, find(paths), options)
+    options = for_model(options, store)
+    report = sync(store, find(paths, images=bool(options.pages)), options)
     report.log()
     return report
+
+
+def for_model(options: Options, store: Store) -> Options:
+    """The options, with `pages` settled by the table's model."""
+    if options.pages is False:
+        return options
+    if options.pages and not store.is_visual:
+        raise reads_only_text("This collection's model")
+    return options.model_copy(update={"pages": store.is_visual})
 
 
 def sync(store: Store, found: Found, options: Options) -> FileReport:

@@ -1,15 +1,16 @@
 """Keeps a collection current with some folders. It polls, which works on any file system."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from colplug.ingest.finding import Found, Paths, as_paths, find
 from colplug.ingest.options import Options
 from colplug.ingest.report import FileReport
 from colplug.ingest.stored import Store
-from colplug.ingest.sync import sync
+from colplug.ingest.sync import for_model, sync
 from colplug.ingest.versions import status_of
 
 POLL_SECONDS = 1.0
@@ -19,7 +20,9 @@ _PAUSE_FACTOR = 10  # A pause is at least this many times as long as a look at a
 def watch(store: Store, paths: Paths, options: Options) -> Iterator[FileReport]:
     """Index the files now, and again after each change, for as long as reports are asked for."""
     paths = as_paths(paths)
-    found = find(paths)
+    options = for_model(options, store)
+    look = functools.partial(find, paths, images=bool(options.pages))
+    found = look()
     report = FileReport()
     while True:
         indexed = _statuses(found)
@@ -27,15 +30,15 @@ def watch(store: Store, paths: Paths, options: Options) -> Iterator[FileReport]:
         report = sync(store, found, options)
         report.log(earlier)
         yield report
-        found = _next_change(paths, indexed)
+        found = _next_change(look, indexed)
 
 
-def _next_change(paths: list[Path], indexed: dict[Path, str]) -> Found:
+def _next_change(look: Callable[[], Found], indexed: dict[Path, str]) -> Found:
     """Waits for a change, and then for one more pause, in which a save or a copy can finish."""
     has_changed = False
     while True:
         start = time.monotonic()
-        found = find(paths)
+        found = look()
         if has_changed:
             return found
         has_changed = _statuses(found) != indexed

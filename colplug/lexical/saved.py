@@ -78,7 +78,7 @@ class SavedSegments:
             return None
         is_intact = False
         try:
-            is_intact = self._still_live(segment, snapshot).all()
+            is_intact = bool(self._still_live(segment, snapshot).all())
         finally:
             if not is_intact:
                 self.delete(key)

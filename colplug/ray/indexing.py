@@ -19,6 +19,7 @@ def index_dataset(
     collection: Collection,
     *,
     text_column: str = "text",
+    image_column: str | None = None,
     id_column: str | None = None,
     metadata_columns: Sequence[str] | None = None,
     workers: int | None = None,
@@ -34,7 +35,8 @@ def index_dataset(
     Args:
         dataset: The rows.
         collection: In a bucket, or in a folder that every node sees at the same path.
-        text_column: The column of text.
+        text_column: The column of text. Beside images, it is optional.
+        image_column: A column of image files' bytes or paths, for a visual model.
         id_column: A column of strings or integers; by default "id". Without one, a passage's id is
             derived from its text and metadata.
         metadata_columns: By default, all the others. Nulls are left out, and a column of dicts
@@ -48,6 +50,8 @@ def index_dataset(
         raise TypeError("index_dataset takes a Ray Dataset and then a colplug Collection.")
     if collection.uri is None:
         raise ValueError("Workers cannot reach a collection in memory. Give it a uri.")
+    if image_column is not None:
+        collection.internals.writer.check_visual()
     if metadata_columns is not None:
         metadata_columns = list(limits.check_many(metadata_columns, "metadata_columns"))
     options = PoolOptions(
@@ -66,7 +70,8 @@ def index_dataset(
     row_count = int(blocks.count())
     if not row_count:
         return 0
-    columns = ColumnMapping(blocks.columns() or [], text_column, id_column, metadata_columns)
+    names = blocks.columns() or []
+    columns = ColumnMapping(names, text_column, id_column, metadata_columns, image_column)
     batches = blocks.iter_batches(batch_size=None, batch_format="pyarrow")
     check_passages(_within_scope(collection, map(columns.passages, batches)))
 

@@ -5,7 +5,7 @@ import cachetools
 from colplug.encoding.protocol import TokenEncoder
 from colplug.quantization import maxsim
 from colplug.quantization.codec import Packed
-from colplug.quantization.pooling import pool
+from colplug.quantization.pooling import pool, pool_page
 from colplug.storage.table import Table
 from colplug.utils.arrays import Floats
 from colplug.utils.locks import Lock
@@ -32,4 +32,7 @@ def _key(encoder: TokenEncoder, table: Table) -> tuple[object, ...]:
 def _stored_background(encoder: TokenEncoder, table: Table) -> Packed:
     """The paragraphs as this table would store them, so that its storage type cancels out."""
     factor = table.settings.pool_factor
-    return table.codec.pack([pool(vectors, factor) for vectors in encoder.background()])
+    codec = table.codec
+    if encoder.is_visual_model:
+        return codec.pack([pool_page(vectors, factor, codec) for vectors in encoder.background()])
+    return codec.pack([pool(vectors, factor) for vectors in encoder.background()])

@@ -12,7 +12,7 @@ from colplug.explain.token_matches import (
     match_tokens,
     text_tokens,
 )
-from colplug.explain.word_matches import tokens_of, with_bm25
+from colplug.explain.word_matches import located_in_text, tokens_of, with_bm25
 from colplug.lexical.bm25 import WordScore
 from colplug.quantization.codec import Packed
 from colplug.search.background import background_similarity
@@ -40,6 +40,8 @@ def explain_slots(
     for i, (row, model) in enumerate(zip(rows, by_model, strict=True)):
         parts = [formula.bm25_share * float(word.scores[i]) for word in words]
         matches = with_bm25(model.matches if model else [], query, words, parts, row.text)
+        if row.image_digest:
+            matches = located_in_text(matches, words, row.text)
         unclipped = sum(parts) + (model.total if model else 0)
         score = float(formula.clip(np.array([unclipped], np.float32))[0])
         explanation = Explanation.with_tokens(
@@ -103,8 +105,8 @@ def _model_matches(
 def _passage_tokens(row: Row, packed: Packed, table: Table, encoder: TokenEncoder) -> PassageTokens:
     """Where the stored vectors are not one for each token, the text is encoded again."""
     stored = table.codec.unpack(packed)
-    if not len(stored):
-        return PassageTokens(stored, stored, np.zeros((0, 2), np.int64))
+    if row.image_digest or not len(stored):  # A page's vectors are of patches, not of its text.
+        return PassageTokens(stored, stored[:0], np.zeros((0, 2), np.int64))
     spans = encoder.document_spans(row.text_to_encode)
     if table.settings.pool_factor == 1 and len(spans) == len(stored):
         return PassageTokens(stored, stored, spans)

@@ -2,33 +2,41 @@
 
 from typing import Any, NamedTuple
 
+from numpy.typing import ArrayLike
+
 from colplug import limits
+from colplug.images.inputs import ImageLike, checked_image, is_image
+from colplug.images.stored import StoredImage
 from colplug.passages import Mode
 from colplug.search.options import SearchOptions
 from colplug.utils.arrays import TokenVectors
 
+type Query = str | ArrayLike | ImageLike
+
 
 class Question(NamedTuple):
-    """One query as the caller gave it. Text gets its `vectors` when it is encoded."""
+    """One query as the caller gave it. Text or an image gets `vectors` when it is encoded."""
 
     mode: Mode
     text: str | None = None
     vectors: TokenVectors | None = None
+    image: StoredImage | None = None
 
     @property
     def is_blank(self) -> bool:
         """Whether it asks for nothing, and so only lists what the filter matches."""
         if self.text is not None:
             return not self.text.strip()
-        return self.vectors is None or not len(self.vectors)
+        return self.image is None and (self.vectors is None or not len(self.vectors))
 
     @property
     def needs_encoding(self) -> bool:
+        """Whether it is text that the model is to read."""
         return self.text is not None and self.mode != "text" and not self.is_blank
 
 
 def question_of(query: Any, name: str, options: SearchOptions, dimension: int | None) -> Question:
-    """The checked query. With no mode, text gets hybrid search and vectors get MaxSim.
+    """The checked query. With no mode, text gets hybrid search, and the rest MaxSim.
 
     `name` says which query it is in an error, and `dimension` is the table's.
     """
@@ -40,9 +48,13 @@ def question_of(query: Any, name: str, options: SearchOptions, dimension: int | 
     is_list = isinstance(query, list | tuple)
     if is_list and query and isinstance(query[0], str):
         raise TypeError("A query is one string. For several, call search_many.")
-    if not (is_list or hasattr(query, "__array__")):
-        raise TypeError(f"A query is a string or its token vectors, not a {type(query).__name__}.")
+    if not (is_list or hasattr(query, "__array__") or is_image(query)):
+        raise TypeError(
+            f"A query is a string, an image or token vectors, not a {type(query).__name__}."
+        )
     if mode not in (None, "maxsim") or options["highlights"]:
         raise ValueError("Hybrid search, text search and highlights need the query as text.")
+    if is_image(query):
+        return Question("maxsim", image=checked_image(query, f"The image of {name}"))
     vectors = limits.check_vectors(query, f"The vectors of {name}", limits.QUERY_VECTORS, dimension)
     return Question("maxsim", vectors=vectors)

@@ -1,7 +1,7 @@
 """A search, from queries to hits. `colplug.scoring.search` shows the idea first, in plain NumPy.
 
 1. Check (`queries`): validate each query, and settle its mode.
-2. Encode: turn the text into token vectors, with the table's model.
+2. Encode: turn the text or the image into token vectors, with the table's model.
 3. Fuse (`fusion`): score every passage by BM25, which is cheap, and make one formula of that and
    MaxSim. Fusing comes before retrieving, so that the index ranks by the final score.
 4. Retrieve (`retrieval`): shortlist candidates with the index, and rescore the best of them.
@@ -23,6 +23,7 @@ from colplug.encoding.protocol import TokenEncoder
 from colplug.encoding.resolver import SettingsResolver
 from colplug.explain.excerpts import Tokens
 from colplug.explain.explanation import Explanation
+from colplug.explain.heat_maps import Page
 from colplug.filters import Filter, FilterLike, parse_filter
 from colplug.passages import Hit, Mode
 from colplug.search import fusion
@@ -67,10 +68,13 @@ class Searcher:
         tree = parse_filter(filter)
 
         def search_batch(numbers: range, snapshot: Snapshot) -> list[list[Hit]]:
-            dimension = snapshot.table.settings.dimension
+            settings = snapshot.table.settings
+            dimension = settings.dimension
             questions = [
                 question_of(queries[i], _name(i, len(queries)), options, dimension) for i in numbers
             ]
+            if any(question.image for question in questions):
+                self._resolver.check_visual(self._resolver.effective_settings(settings))
             in_scope = snapshot.mask(scope)
             matching = snapshot.mask(tree, in_scope)
             if not matching.any():
@@ -100,7 +104,13 @@ class Searcher:
                 raise KeyError(f"There is no passage with the id {passage_id!r}.")
             search = self._start(snapshot, snapshot.mask(scope), [question], options)
             [encoded] = search.encode([question])
-            return search.explain(encoded, search.fuse(encoded), np.array([slots[passage_id]]))[0]
+            slot = np.array([slots[passage_id]])
+            [why] = search.explain(encoded, search.fuse(encoded), slot)
+            [image] = snapshot.images(slot)
+            if image is None:
+                return why
+            encoder = self._resolver.unchecked_encoder(snapshot.table.settings)
+            return why.with_page(Page(question.text or "", image, encoder))
 
         return self._tracker.read(explain_in)
 
@@ -126,7 +136,7 @@ class Searcher:
         self, snapshot: Snapshot, in_scope: Mask, questions: list[Question], options: SearchOptions
     ) -> _Search:
         """The model is loaded only if some question needs it."""
-        needs_model = any(question.needs_encoding for question in questions)
+        needs_model = any(question.needs_encoding or question.image for question in questions)
         encoder = self._resolver.encoder(snapshot.table.settings) if needs_model else None
         return _Search(snapshot, self._indexes, encoder, in_scope, options)
 
@@ -146,8 +156,17 @@ class _Search:
         if self.encoder is None:
             return questions
         texts = [question.text or "" for question in questions if question.needs_encoding]
-        vectors = iter(self.encoder.encode_queries(texts))
-        return [q._replace(vectors=next(vectors)) if q.needs_encoding else q for q in questions]
+        images = [question.image for question in questions if question.image]
+        of_texts = iter(self.encoder.encode_queries(texts))
+        of_images = iter(self.encoder.encode_images(images) if images else [])
+        encoded = []
+        for question in questions:
+            if question.needs_encoding or question.image:
+                question = question._replace(
+                    vectors=next(of_images if question.image else of_texts)
+                )
+            encoded.append(question)
+        return encoded
 
     def run(self, question: Question, matching: Mask, k: int, mmr: Mmr | None) -> list[Hit]:
         """The hits for one encoded question, among the `matching` slots."""
@@ -163,7 +182,7 @@ class _Search:
 
     def fuse(self, question: Question) -> ScoreFormula:
         """How passages are scored for this question. BM25 scores all of them here and now."""
-        mode, text, vectors = question
+        mode, text, vectors, _ = question
         table = self.snapshot.table
         if question.is_blank:
             return fusion.LISTING
@@ -194,10 +213,11 @@ class _Search:
         return explain_slots(self.snapshot, slots, question, formula, words, self.encoder)
 
     def excerpt_tokens(self, question: Question, slots: Ints) -> list[Tokens]:
-        """The model places excerpts, unless it can read none of the question. Then BM25 does."""
-        _, text, vectors = question
+        """The model places excerpts. On pages, or if it cannot read the question, BM25 does."""
+        _, text, vectors, _ = question
         assert text is not None and vectors is not None and self.encoder is not None
-        if len(vectors) and self.encoder.unknown_share(text) < 1:
+        is_readable = len(vectors) and self.encoder.unknown_share(text) < 1
+        if is_readable and not self.snapshot.table.settings.images:
             return tokens_for_excerpts(self.snapshot, slots, vectors, self.encoder)
         return [why.tokens for why in self.explain(question, self.fuse(question), slots)]
 

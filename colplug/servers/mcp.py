@@ -30,7 +30,12 @@ def create_server(search: SearchTool) -> Server[Any]:
             answer = await anyio.to_thread.run_sync(tools[call.name].run, call.arguments or {})
         except ColplugError as error:
             return _result(str(error), is_error=True)
-        return _result(str(answer), structured_content=answer.model_dump(mode="json"))
+        result = _result(str(answer), structured_content=answer.model_dump(mode="json"))
+        for attachment in answer.attachments:
+            image = attachment.image
+            result.content.append(types.TextContent(text=attachment.caption))
+            result.content.append(types.ImageContent(data=image.base64, mime_type=image.mime_type))
+        return result
 
     version = importlib.metadata.version("colplug")
     return Server("colplug", version=version, on_list_tools=list_tools, on_call_tool=call_tool)

@@ -1,6 +1,6 @@
 """One version of a table, with the caches that it shares with other versions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -8,14 +8,15 @@ from colplug.filters.column import Column
 from colplug.filters.evaluate import evaluate
 from colplug.filters.keys import MISSING, Key
 from colplug.filters.tree import Condition, Filter
+from colplug.images.stored import StoredImage
 from colplug.passages import Source
 from colplug.quantization.codec import Packed
 from colplug.snapshots.cache import Cache
 from colplug.snapshots.columns import Columns
 from colplug.snapshots.read_size import ReadSize
 from colplug.snapshots.slots import RowNumbers, Slots
-from colplug.storage.rows import Row
-from colplug.storage.table import Table
+from colplug.storage.rows import ENCODED_IMAGE, GIVEN_IMAGE, Row
+from colplug.storage.table import Table, images_of
 from colplug.utils.arrays import GrowableArray, Ints, Mask
 
 _BATCH_ROWS = 1_000
@@ -77,6 +78,20 @@ class Snapshot(Slots):
     def rows(self, slots: Ints) -> list[Row]:
         """The rows of distinct live slots."""
         return self.cache.rows(self, slots)
+
+    def images(self, slots: Ints) -> list[StoredImage | None]:
+        """The images of distinct live slots. They are read from the table, and never cached."""
+        if not (len(slots) and self.table.image_columns):
+            return [None] * len(slots)
+        ascending = np.sort(slots)
+        images = images_of(self.read(ascending, self.table.image_columns))
+        return [images[i] for i in np.searchsorted(ascending, slots)]
+
+    def find_images(self, digests: Collection[str], tree: Filter | None) -> dict[str, StoredImage]:
+        """By digest, those of these images that some matching row has."""
+        marked = [mark + digest for digest in digests for mark in (ENCODED_IMAGE, GIVEN_IMAGE)]
+        slots = np.array(list(self.find("digest", marked, tree).values()), np.int64)
+        return {image.digest: image for image in self.images(slots) if image}
 
     def batches(self, slots: Ints) -> Iterator[list[Row]]:
         """`rows`, a bounded amount at a time."""

@@ -3,17 +3,26 @@
 import datetime
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
+import pyarrow as pa
+
 from colplug.errors import CollectionNotFoundError, StorageError
-from colplug.quantization.codec import Codec, Packed
+from colplug.quantization.codec import Codec
 from colplug.settings import Settings
 from colplug.storage.backends.base import Backend
-from colplug.storage.rows import Row
 from colplug.storage.stamps import new_stamps
-from colplug.storage.table import RECORD, one_of, record_of, to_arrow, vector_fields
+from colplug.storage.table import (
+    IMAGE,
+    RECORD,
+    Contents,
+    one_of,
+    record_of,
+    to_arrow,
+    vector_fields,
+)
 from colplug.utils.arrays import Ints
 from colplug.utils.parallel import submit
 
@@ -60,6 +69,10 @@ class Commits:
         self._index_ids()
         self._commit("write to", lambda: self._lance.add_columns(vector_fields(codec)))
 
+    def add_image_column(self) -> None:
+        column = pa.field(IMAGE, pa.large_binary())
+        self._commit("write to", lambda: self._lance.add_columns([column]))
+
     def drop_text_index(self) -> None:
         """Remove LanceDB's full-text index, which older tables have. It keeps deleted words."""
         with self._backend.translate_errors("list the indexes of"):
@@ -75,23 +88,16 @@ class Commits:
         self._commit("index", lambda: self._lance.create_index("id", config=BTree(), replace=True))
 
     def upsert(
-        self,
-        rows: Sequence[Row],
-        packed: Packed,
-        codec: Codec,
-        after: int,
-        remove: Ints,
-        *,
-        new: bool,
+        self, contents: Contents, codec: Codec, after: int, remove: Ints, *, new: bool
     ) -> None:
         """In one commit, write rows with stamps above `after`, and delete those in `remove`.
 
         If no id of theirs can be in the table (`new`), they are appended, which needs no search.
         """
-        stamps = new_stamps(self.version + 1, len(rows), after)
+        stamps = new_stamps(self.version + 1, len(contents.rows), after)
 
         def merge() -> None:
-            data = to_arrow(rows, packed, stamps, self._lance.schema, codec)
+            data = to_arrow(contents, stamps, self._lance.schema, codec)
             if new and not len(remove):
                 self._lance.add(data)
                 return

@@ -8,6 +8,10 @@ from colplug.passages import Hit, Passage
 from colplug.storage import metadata
 from colplug.text.normalization import normalize
 
+# How the digest of a row with an image starts: the model encoded it, or the user gave its vectors.
+ENCODED_IMAGE = "image:"
+GIVEN_IMAGE = "image+vectors:"
+
 _DIGEST_CHARACTERS = 32
 _ROW_OVERHEAD_BYTES = 500  # Of the tuple, and of its strings' headers.
 
@@ -22,7 +26,7 @@ class Row(NamedTuple):
     source: str | None
     source_hash: str | None
     extras: str
-    digest: str | None  # Of the text that was encoded; None if the user gave the vectors.
+    digest: str | None  # Of the image or the text. None for text whose vectors the user gave.
 
     @staticmethod
     def of(passage: Passage, what: str) -> Row:
@@ -42,12 +46,31 @@ class Row(NamedTuple):
             source=_optional_name(passage.source, f"The source of {what}"),
             source_hash=_optional_name(passage.source_hash, f"The source_hash of {what}"),
             extras=metadata.dump(passage.extras, f"The extras of {what}"),
-            digest=digest_of(text_to_encode),
+            digest=_digest(passage, text_to_encode, what),
         )
 
     @property
     def text_to_encode(self) -> str:
         return self.text if self.encoded_text is None else self.encoded_text
+
+    @property
+    def image_digest(self) -> str | None:
+        return (self.digest or "").partition(":")[2] or None
+
+    @property
+    def is_encoded(self) -> bool:
+        """Whether its vectors are the model's, and not the user's own."""
+        return self.digest is not None and not self.digest.startswith(GIVEN_IMAGE)
+
+    def to_encode(self) -> Row:
+        """This row, as one whose vectors the model is to make."""
+        image = self.image_digest
+        digest = ENCODED_IMAGE + image if image else digest_of(self.text_to_encode)
+        return self._replace(digest=digest)
+
+    def with_given_vectors(self) -> Row:
+        image = self.image_digest
+        return self._replace(digest=image and GIVEN_IMAGE + image)
 
     @property
     def size(self) -> int:
@@ -69,7 +92,13 @@ class Row(NamedTuple):
             "source": self.source,
             "source_hash": self.source_hash,
             "extras": metadata.load(self.extras),
+            "image_digest": self.image_digest,
         }
+
+
+def _digest(passage: Passage, text_to_encode: str, what: str) -> str:
+    image = _optional_name(passage.image_digest, f"The image_digest of {what}")
+    return ENCODED_IMAGE + image if image else digest_of(text_to_encode)
 
 
 def _text(text: object, what: str) -> str:

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
 from colplug.errors import IncompatibleTableError, StorageError
+from colplug.images.stored import StoredImage
 from colplug.quantization.codec import Codec, Packed
 from colplug.settings import DEFAULT_STORAGE, FORMAT, Settings
 from colplug.storage.backends.base import Backend
@@ -16,6 +17,7 @@ from colplug.storage.rows import Row
 from colplug.utils.arrays import Array, Ints, offsets_of
 
 RECORD = "colplug"  # The key of the field metadata that holds the settings and the rotation.
+IMAGE = "image"  # A column that is added when the first image is written.
 
 
 def new_schema(settings: Settings) -> pa.Schema:
@@ -44,10 +46,22 @@ def vector_fields(codec: Codec) -> list[pa.Field]:
     ]
 
 
-def to_arrow(
-    rows: Sequence[Row], packed: Packed, stamps: Ints, schema: pa.Schema, codec: Codec
-) -> pa.Table:
-    """Rows in the table's schema. `packed` must be compact."""
+class Contents(NamedTuple):
+    """All that is written for some rows."""
+
+    rows: Sequence[Row]
+    packed: Packed  # It must be compact.
+    images: Sequence[StoredImage | None]
+
+    def pick(self, which: list[int]) -> Contents:
+        rows = [self.rows[i] for i in which]
+        images = [self.images[i] for i in which]
+        return Contents(rows, self.packed.pick(np.array(which)).compact(), images)
+
+
+def to_arrow(contents: Contents, stamps: Ints, schema: pa.Schema, codec: Codec) -> pa.Table:
+    """Rows in the table's schema."""
+    rows, packed, images = contents
     vector = schema.field("vectors").type.value_type
     values = packed.codes.view(vector.value_type.to_pandas_dtype()).ravel()
     columns: dict[str, Any] = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
@@ -58,11 +72,19 @@ def to_arrow(
     if codec.spec.quantized:
         means = codec.store_means(packed.means)
         columns["mean"] = pa.FixedSizeListArray.from_arrays(means.ravel(), codec.mean_size)
+    if IMAGE in schema.names:
+        columns[IMAGE] = [image and image.read() for image in images]
     return pa.table(columns, schema=schema)
 
 
 def rows_of(data: pa.Table) -> list[Row]:
     return list(map(Row, *(data[name].to_pylist() for name in Row._fields), strict=True))
+
+
+def images_of(data: pa.Table) -> list[StoredImage | None]:
+    if IMAGE not in data.column_names:
+        return [None] * len(data)
+    return [file and StoredImage.of(file) for file in data[IMAGE].to_pylist()]
 
 
 def packed_of(data: pa.Table, codec: Codec) -> Packed:
@@ -137,6 +159,11 @@ class Table:
     @property
     def vector_columns(self) -> list[str]:
         return ["vectors", "mean"] if self.codec.spec.quantized else ["vectors"]
+
+    @property
+    def image_columns(self) -> list[str]:
+        """Empty until an image has been written."""
+        return [IMAGE] if self.settings.images and IMAGE in self.schema.names else []
 
     def count(self) -> int:
         with self.backend.translate_errors("read"):

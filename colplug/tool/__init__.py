@@ -1,7 +1,7 @@
 """The tools that agents get, whichever framework offers them: search, read and describe."""
 
 from colplug.filters import HIDDEN_KEYS
-from colplug.tool.base import Tool, ToolInputError
+from colplug.tool.base import Answer, Tool, ToolInputError
 from colplug.tool.budget import plain_metadata
 from colplug.tool.describe import DescribeTool, Description
 from colplug.tool.read import Reading, ReadTool
@@ -10,6 +10,7 @@ from colplug.tool.search import TOOL_OPTIONS, Results, SearchTool
 __all__ = [
     "HIDDEN_KEYS",
     "TOOL_OPTIONS",
+    "Answer",
     "DescribeTool",
     "Description",
     "ReadTool",
@@ -34,6 +35,6 @@ def all_tools(search: SearchTool) -> tuple[SearchTool, ReadTool, DescribeTool]:
     budget = search.max_characters
     return (
         search,
-        ReadTool(collection, f"{prefix}read", search.name, budget),
+        ReadTool(collection, f"{prefix}read", search.name, budget, search.max_image_bytes),
         DescribeTool(collection, f"{prefix}describe", search.name, budget),
     )

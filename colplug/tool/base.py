@@ -1,15 +1,17 @@
 """What the tools share: checking a model's arguments, and telling it what to correct."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
 
 from colplug import limits
 from colplug.collection import Collection
 from colplug.errors import ColplugError
+from colplug.passages import Passage
 from colplug.tool.budget import keep_start
+from colplug.tool.images import Attachment, ImageState, attach
 
 LEAST_CHARACTERS = 500
 _FAULTS_NAMED = 5
@@ -46,8 +48,22 @@ class Arguments(BaseModel):
         return isinstance(value, str) and not value.strip() and not is_required
 
 
+class ShownPassage(BaseModel):
+    """What the answers of `search` and `read` share for each passage."""
+
+    image: ImageState | None = Field(None, exclude_if=lambda state: state is None)
+    """Present if the passage is a page or a picture."""
+
+
 class Answer(BaseModel):
     """What a tool returns. As a string it is the JSON that the model reads."""
+
+    _attachments: list[Attachment] = PrivateAttr(default_factory=list)
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        """The images that the model is to see beside the JSON."""
+        return self._attachments
 
     def __str__(self) -> str:
         return self.model_dump_json(exclude_none=True)
@@ -63,8 +79,16 @@ class Tool[AnswerType: Answer](ABC):
     answer_type: type[AnswerType]
 
     def __init__(
-        self, collection: Collection, name: str, description: str, max_characters: int
+        self,
+        collection: Collection,
+        name: str,
+        description: str,
+        max_characters: int,
+        max_image_bytes: int = 0,
     ) -> None:
+        self.max_image_bytes = max_image_bytes and limits.check_count(
+            max_image_bytes, "max_image_bytes"
+        )
         if limits.check_count(max_characters, "max_characters") < LEAST_CHARACTERS:
             raise ValueError(
                 f"max_characters must be at least {LEAST_CHARACTERS}, not {max_characters}."
@@ -86,6 +110,16 @@ class Tool[AnswerType: Answer](ABC):
     @abstractmethod
     def _answer(self, arguments: Any) -> AnswerType:
         """The answer to checked arguments."""
+
+    def _attach_images(
+        self, answer: Answer, shown: Sequence[ShownPassage], passages: Sequence[Passage]
+    ) -> None:
+        """Give the answer as many of its passages' images as fit, and mark which those are."""
+        answer.attachments.extend(attach(self.collection, passages, self.max_image_bytes))
+        attached = {attachment.id for attachment in answer.attachments}
+        for entry, passage in zip(shown, passages, strict=True):
+            if passage.id in attached:
+                entry.image = "attached"
 
     def _refusal(self, cause: str) -> ToolInputError:
         """The error that tells the model what is wrong, and which arguments there are."""

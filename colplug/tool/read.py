@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import Field, model_validator
 
 from colplug import limits
 from colplug.collection import Collection
@@ -11,7 +11,7 @@ from colplug.explain.excerpts import is_inside_word
 from colplug.filters import visible_metadata
 from colplug.passages import Passage
 from colplug.snapshots.catalog import ReadingOrder, source_name
-from colplug.tool.base import Answer, Arguments, Tool
+from colplug.tool.base import Answer, Arguments, ShownPassage, Tool
 from colplug.tool.budget import (
     ELLIPSIS,
     fit_metadata,
@@ -28,6 +28,7 @@ from colplug.tool.cursor import (
     make_cursor,
     split_cursor,
 )
+from colplug.tool.images import IMAGE_BYTES, most_images
 
 _DESCRIPTION = (
     "Read the passages that the {search} tool finds, whole and in order. Give an id for one "
@@ -40,7 +41,7 @@ _LONGEST_WORD = 40
 _NAMES_ROOM = 300  # For a list of sources in a message.
 
 
-class Part(BaseModel):
+class Part(ShownPassage):
     """One passage, or as much of it as fits. An ellipsis marks each side that is cut."""
 
     id: str
@@ -87,16 +88,25 @@ class ReadTool(Tool[Reading]):
     answer_type = Reading
 
     def __init__(
-        self, collection: Collection, name: str, search_name: str, max_characters: int
+        self,
+        collection: Collection,
+        name: str,
+        search_name: str,
+        max_characters: int,
+        max_image_bytes: int = IMAGE_BYTES,
     ) -> None:
-        super().__init__(collection, name, _DESCRIPTION.format(search=search_name), max_characters)
+        description = _DESCRIPTION.format(search=search_name)
+        super().__init__(collection, name, description, max_characters, max_image_bytes)
 
     def _answer(self, arguments: ReadArguments) -> Reading:
         ids = self._choose(arguments)
         first, offset = split_cursor(arguments.cursor)
         if first >= len(ids):
             raise self._refusal("cursor: it is past the end. Leave it out to start again")
-        return self._fit(ids, first, offset)
+        passages: list[Passage] = []
+        answer = self._fit(ids, first, offset, passages)
+        self._attach_images(answer, answer.passages, passages[: len(answer.passages)])
+        return answer
 
     def _choose(self, arguments: ReadArguments) -> list[str]:
         """The ids of all that is asked for, in order. An id goes before a source."""
@@ -151,22 +161,26 @@ class ReadTool(Tool[Reading]):
             )
         raise self._refusal("page: this document has no page numbers. Leave it out")
 
-    def _fit(self, ids: list[str], first: int, offset: int) -> Reading:
+    def _fit(self, ids: list[str], first: int, offset: int, seen: list[Passage]) -> Reading:
         """The passages that fit, from the character `offset` of `ids[first]` on.
 
-        A passage is cut only if it is too long for an answer of its own.
+        A passage is cut only if it is too long for an answer of its own. `seen` gets each
+        passage that is looked at.
         """
         envelope = Reading(passages=[], cursor=LONGEST_CURSOR, message=GO_ON)
         room = self.max_characters - len(str(envelope))
         parts: list[Part] = []
         previous: Passage | None = None
         for index, passage in self._fetch(ids, first):
+            seen.append(passage)
             part = self._without_text(passage, previous)
             start = offset if index == first else 0
             text = ELLIPSIS + passage.text[start:] if start else passage.text
             text_room = room - size_in_list(part)
+            images = sum(each.has_image for each in seen)
+            has_image_room = not self.max_image_bytes or images <= most_images(self.max_image_bytes)
 
-            if text_room >= 0 and fitting_length(text, text_room) == len(text):
+            if has_image_room and text_room >= 0 and fitting_length(text, text_room) == len(text):
                 part.text = text
                 parts.append(part)
                 room -= size_in_list(part)
@@ -199,6 +213,7 @@ class ReadTool(Tool[Reading]):
             source=source and short_name(source, budget),
             metadata=fit_metadata(visible, source, metadata_room, budget),
             text="",
+            image="left out" if passage.has_image else None,
         )
 
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Unpack
 
-from pydantic import BaseModel, Field, create_model, field_validator
+from pydantic import Field, create_model, field_validator
 
 from colplug import limits
 from colplug.collection import Collection
@@ -15,7 +15,7 @@ from colplug.filters import Filter, compare, metadata_keys, parse_model_filter, 
 from colplug.passages import RELEVANT_SCORE, Hit, Mode
 from colplug.search.options import SearchOptions, checked_options
 from colplug.snapshots.catalog import source_name
-from colplug.tool.base import Answer, Arguments, Tool
+from colplug.tool.base import Answer, Arguments, ShownPassage, Tool
 from colplug.tool.budget import (
     fit_metadata,
     json_size,
@@ -24,9 +24,10 @@ from colplug.tool.budget import (
     short_name,
     size_in_list,
 )
+from colplug.tool.images import IMAGE_BYTES
 
 _SEARCH_OPTIONS = tuple(name for name in SearchOptions.__annotations__ if name != "highlights")
-TOOL_OPTIONS = ("description", "k", "max_k", "max_characters", *_SEARCH_OPTIONS)
+TOOL_OPTIONS = ("description", "k", "max_k", "max_characters", "max_image_bytes", *_SEARCH_OPTIONS)
 """`SearchTool`'s keyword arguments, besides its name."""
 
 _DESCRIPTION = (
@@ -52,7 +53,7 @@ _KEY_LIST_DIVISOR = 8  # Likewise for a list of keys in a message.
 _UNKNOWN_KEYS_NAMED = 3
 
 
-class Result(BaseModel):
+class Result(ShownPassage):
     """One passage that a search found."""
 
     id: str
@@ -109,6 +110,7 @@ class SearchTool(Tool[Results]):
         k: How many passages, unless the model says.
         max_k: The most that the model can ask for.
         max_characters: The largest answer, as JSON.
+        max_image_bytes: The most that an answer's images take together. With 0, it has none.
         **options: The search options, such as `min_score`. The model can change only `mode`, and
             not even that where there is a `min_score`, as each mode has a scale of its own.
     """
@@ -124,9 +126,12 @@ class SearchTool(Tool[Results]):
         k: int = 4,
         max_k: int = 20,
         max_characters: int = 8_000,
+        max_image_bytes: int = IMAGE_BYTES,
         **options: Unpack[SearchOptions],
     ) -> None:
-        super().__init__(collection, name, description or _DESCRIPTION, max_characters)
+        super().__init__(
+            collection, name, description or _DESCRIPTION, max_characters, max_image_bytes
+        )
         if unknown := options.keys() - _SEARCH_OPTIONS:
             raise TypeError(
                 f"The tool has no option {min(unknown)!r}. It takes {', '.join(TOOL_OPTIONS)}."
@@ -201,7 +206,9 @@ class SearchTool(Tool[Results]):
             room -= json_size(results[i].text)
         if left_out := len(hits) - len(results):
             notes = [*notes, _LEFT_OUT.format(left_out)]
-        return Results(results=results, message=" ".join(notes) or None)
+        answer = Results(results=results, message=" ".join(notes) or None)
+        self._attach_images(answer, results, hits[: len(results)])
+        return answer
 
     def _without_text(self, hit: Hit, metadata_room: int) -> Result:
         visible = visible_metadata(hit)
@@ -212,6 +219,7 @@ class SearchTool(Tool[Results]):
             score=round(hit.score, 4),
             metadata=fit_metadata(visible, source, metadata_room, self.max_characters),
             text="",
+            image="left out" if hit.has_image else None,
         )
 
     def _excerpt_tokens(self, query: str, hits: list[Hit]) -> dict[str, Tokens]:

@@ -3,14 +3,18 @@
 A list is checked whole, before any of it is written. A stream is checked as it is read.
 """
 
+import functools
 import itertools
+import os
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from colplug import limits
+from colplug.images.inputs import ImageLike, checked_image
+from colplug.images.stored import ImageShelf, StoredImage
 from colplug.passages import Passage, new_id
 from colplug.quantization.codec import Packed
 from colplug.storage import metadata
@@ -20,6 +24,7 @@ from colplug.utils.arrays import Array
 
 _BATCH_CHARACTERS = 250_000  # Of text to encode: the most work that a crash can lose.
 _BATCH_VECTORS = 250_000
+_BATCH_IMAGES = 16  # To encode.
 _BATCH_BYTES = 16 << 20
 _END = object()
 
@@ -30,7 +35,8 @@ class Item(NamedTuple):
     """A checked passage on its way into the table."""
 
     row: Row
-    vectors: Array | Packed | None  # None if the text is to be encoded.
+    vectors: Array | Packed | None  # None if the text or the image is to be encoded.
+    image: StoredImage | None = None  # None also if the row keeps an image that the table has.
 
 
 class Batch(NamedTuple):
@@ -69,7 +75,8 @@ def _content_hash(row: Row, vectors: Array | None) -> int:
     if vectors is not None:
         checksum = zlib.crc32(np.ascontiguousarray(vectors, np.float32).ravel().data)
     dicts = map(metadata.with_sorted_keys, (row.metadata, row.extras))
-    return hash((row.text, row.encoded_text, row.source, row.source_hash, *dicts, checksum))
+    texts = row.text, row.encoded_text, row.source, row.source_hash
+    return hash((*texts, row.image_digest, *dicts, checksum))
 
 
 def passages_of(
@@ -80,6 +87,32 @@ def passages_of(
     """Unchecked passages: a list if `texts` is one, so that all can be checked at once."""
     is_list = isinstance(limits.check_many(texts, "texts"), Sized)
     passages = itertools.starmap(_unchecked, _zip(texts, "texts", ids=ids, metadatas=metadatas))
+    if not is_list:
+        return passages
+    return list(passages if isinstance(metadatas, Sized | None) else detached(passages))
+
+
+def image_passages_of(
+    images: Iterable[ImageLike],
+    texts: Iterable[str] | None,
+    ids: Iterable[str | None] | None,
+    metadatas: Iterable[Mapping[str, Any] | None] | None,
+) -> Iterable[Passage]:
+    """`passages_of` for images. One that is given by its path has that as its `source` key."""
+
+    def passage_of(image: Any, text: Any, passage_id: Any, fields: Any) -> Passage:
+        if image is None:
+            raise TypeError("An image must be a path, bytes or a PIL image, not None.")
+        passage = _unchecked("" if foreign.is_missing(text) else text, passage_id, fields)
+        changes = {"image": image}
+        if isinstance(image, str | os.PathLike) and isinstance(passage.metadata, Mapping):
+            source = os.fsencode(image).decode(errors="replace")
+            changes["metadata"] = {"source": source, **passage.metadata}
+        return passage.model_copy(update=changes)
+
+    is_list = isinstance(limits.check_many(images, "images"), Sized)
+    given = _zip(images, "images", texts=texts, ids=ids, metadatas=metadatas)
+    passages = itertools.starmap(passage_of, given)
     if not is_list:
         return passages
     return list(passages if isinstance(metadatas, Sized | None) else detached(passages))
@@ -104,61 +137,73 @@ def detached(passages: Iterable[Passage]) -> Iterator[Passage]:
 def check_passages(passages: Iterable[Passage]) -> None:
     """Raise what adding these in one call would, for a caller that adds them in several."""
     seen = _SeenIds()
-    for row in _rows_of(passages):
-        seen.add(row)
+    for item in _checked(passages):
+        seen.add(item.row)
 
 
 def items_of(
     passages: Iterable[Passage], vectors: Iterable[Any] | None, dimension: int | None
 ) -> Iterable[Item]:
     """Checked items: a list if the passages and their vectors are lists, and else a stream."""
-    rows: Iterable[Row] = _rows_of(passages)
     if not isinstance(passages, Sized):
-        return _with_vectors(rows, vectors, dimension, streamed=True)
-    rows = list(rows)
+        return _with_vectors(_checked(passages), vectors, dimension, streamed=True)
+    items = list(_shelved(_checked(passages), functools.cache(ImageShelf)))
     if isinstance(vectors, Sized | None):
-        return list(_with_vectors(rows, vectors, dimension, streamed=False))
+        return list(_with_vectors(items, vectors, dimension, streamed=False))
     seen = _SeenIds()
-    for row in rows:  # Only the vectors are a stream, so the rest is checked now.
-        seen.add(row)
-    return _with_vectors(rows, vectors, dimension, streamed=True)
+    for item in items:  # Only the vectors are a stream, so the rest is checked now.
+        seen.add(item.row)
+    return _with_vectors(items, vectors, dimension, streamed=True)
 
 
-def _rows_of(passages: Iterable[Passage], where: str = "") -> Iterator[Row]:
-    """Each passage's row. `where` follows a passage's number in an error."""
+def _shelved(items: Iterable[Item], shelf: Callable[[], ImageShelf]) -> Iterator[Item]:
+    """The items, with their images out of memory. Text alone makes no shelf."""
+    for item in items:
+        yield item._replace(image=shelf().put(item.image)) if item.image else item
 
-    def row_of(i: int, passage: Passage) -> Row:
+
+def _checked(passages: Iterable[Passage], where: str = "") -> Iterator[Item]:
+    """Each passage as an item to encode. `where` follows a passage's number in an error."""
+
+    def item_of(i: int, passage: Passage) -> Item:
         if not isinstance(passage, Passage):
             raise TypeError(f"Item {i}{where} must be a Passage, not a {type(passage).__name__}.")
-        return Row.of(passage, f"passage {i}{where}")
+        image = None
+        if passage.image is not None:
+            image = checked_image(passage.image, f"The image of passage {i}{where}")
+            passage = passage.model_copy(update={"image_digest": image.digest})
+        return Item(Row.of(passage, f"passage {i}{where}"), None, image)
 
     if isinstance(passages, Passage):  # It can be iterated, over its fields.
         raise TypeError(f"The passages{where} must be a list, not a single Passage.")
-    return itertools.starmap(row_of, enumerate(limits.check_many(passages, "passages")))
+    return itertools.starmap(item_of, enumerate(limits.check_many(passages, "passages")))
 
 
 def _with_vectors(
-    rows: Iterable[Row], vectors: Iterable[Any] | None, dimension: int | None, *, streamed: bool
+    items: Iterable[Item], vectors: Iterable[Any] | None, dimension: int | None, *, streamed: bool
 ) -> Iterator[Item]:
     seen = _SeenIds()
-    for i, (row, given) in enumerate(_zip(rows, "passages", vectors=vectors)):
+    for i, ((row, _, image), given) in enumerate(_zip(items, "passages", vectors=vectors)):
         array = None
         if vectors is not None:
             what = f"The vectors of passage {i}"
             array = limits.check_vectors(given, what, limits.PASSAGE_VECTORS, dimension)
             dimension = array.shape[1]
-            row = row._replace(digest=None)
+            row = row.with_given_vectors()
             if streamed:  # A generator may fill one buffer again and again.
                 array = array.copy()
         seen.add(row, array)
-        yield Item(row, array)
+        yield Item(row, array, image)
 
 
 def replacements(sources: Sources) -> Iterable[Batch]:
     """A checked group for each source of `replace`: a list, unless `sources` is a stream."""
     pairs = sources.items() if isinstance(sources, Mapping) else sources
     groups = _checked_groups(limits.check_many(pairs, "sources"))
-    return list(groups) if isinstance(sources, Sized) else groups
+    if not isinstance(sources, Sized):
+        return groups
+    shelf = functools.cache(ImageShelf)
+    return [Batch(list(_shelved(items, shelf)), replaced) for items, replaced in groups]
 
 
 def _checked_groups(pairs: Iterable[tuple[str, Iterable[Passage]]]) -> Iterator[Batch]:
@@ -178,8 +223,8 @@ def _replacement(pair: tuple[str, Iterable[Passage]]) -> Batch:
         raise TypeError("replace takes a dict from each source to its passages, or such pairs.")
     name, passages = pair
     source = limits.check_text(name, "A source", limits.ID_CHARACTERS)
-    rows = _rows_of(passages, f" of {source!r}")
-    return Batch([Item(row._replace(source=source), None) for row in rows], [source])
+    items = _checked(passages, f" of {source!r}")
+    return Batch([item._replace(row=item.row._replace(source=source)) for item in items], [source])
 
 
 def _zip(first: Iterable[Any], name: str, **others: Iterable[Any] | None) -> Iterator[list[Any]]:
@@ -232,10 +277,13 @@ class _PendingBatch:
 
 def _share_of_batch(item: Item) -> float:
     """How much of a batch an item fills, by its work or by its memory."""
-    if item.vectors is None:
+    if item.vectors is None and item.row.image_digest:
+        work = 1 / _BATCH_IMAGES
+    elif item.vectors is None:
         work = len(item.row.text_to_encode) / _BATCH_CHARACTERS
     elif isinstance(item.vectors, Packed):
         work = int(item.vectors.lengths[0]) / _BATCH_VECTORS
     else:
         work = len(item.vectors) / _BATCH_VECTORS
-    return max(work, item.row.size / _BATCH_BYTES)
+    size = item.row.size + (item.image.size if item.image else 0)
+    return max(work, size / _BATCH_BYTES)

@@ -6,14 +6,16 @@ import numpy as np
 
 from colplug.encoding.protocol import TokenEncoder
 from colplug.filters.tree import Filter
+from colplug.images.stored import StoredImage
 from colplug.quantization.codec import Packed
+from colplug.quantization.pooling import pool_page
 from colplug.quantization.specs import STORAGE_SPECS
 from colplug.settings import Settings
 from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
-from colplug.storage.rows import Row, digest_of
+from colplug.storage.rows import Row
 from colplug.storage.table import Table
-from colplug.utils.arrays import Ints
+from colplug.utils.arrays import Array, Ints
 from colplug.writing.batches import Batch, Item
 from colplug.writing.save_mark import SaveMark
 from colplug.writing.spool import Spool
@@ -104,16 +106,18 @@ def transfer(
     """
     source = spool.table
     same_model = _same_model(source.settings, target.settings(), model)
+    if spool.has_images and not same_model:
+        target.check_visual()
     if same_model and source.settings.dimension:
         target.adopt(source)
     table = target.snapshot().table
 
-    def item_of(row: Row, packed: Packed) -> Item:
+    def item_of(row: Row, packed: Packed, image: StoredImage | None) -> Item:
         if same_model:
-            return _converted(row, packed, source, table)
-        return Item(row._replace(digest=digest_of(row.text_to_encode)), None)
+            return Item(row, _converted(row, packed, source, table), image)
+        return Item(row.to_encode(), None, image)
 
-    groups = (Batch([item_of(row, packed)], []) for row, packed in spool)
+    groups = (Batch([item_of(*passage)], []) for passage in spool)
     packed_for = table if same_model else None
     return target.write(groups, scope, len(spool), replaceable=replaceable, packed_for=packed_for)
 
@@ -133,19 +137,21 @@ def _same_model(source: Settings, target: Settings, model: TokenEncoder | None) 
     return revision == source.revision or (digest is not None and digest == source.model_digest)
 
 
-def _converted(row: Row, packed: Packed, source: Table, target: Table) -> Item:
-    """One passage of the source, with its vectors in the best form for the target."""
+def _converted(row: Row, packed: Packed, source: Table, target: Table) -> Array | Packed | None:
+    """One passage's vectors in the best form for the target, or `None` to encode it again."""
     old = source.settings
     new = target.settings
     same_shape = (old.pool_factor, old.dimension) == (new.pool_factor, new.dimension)
     if same_shape and source.stores_like(target):
-        return Item(row, packed)
+        return packed
     # Detail that storage has lost is encoded again, unless the vectors were the user's own.
     coarser = STORAGE_SPECS[old.storage].fidelity < STORAGE_SPECS[new.storage].fidelity
-    pooled_otherwise = old.pool_factor not in (1, new.pool_factor)
-    if row.digest and (coarser or pooled_otherwise):
-        return Item(row, None)
+    is_pooled = old.pool_factor > 1 or (row.image_digest and source.codec.spec.quantized)
+    pooled_otherwise = is_pooled and old.pool_factor != new.pool_factor
+    if row.is_encoded and (coarser or pooled_otherwise):
+        return None
     vectors = source.codec.unrotate(source.codec.unpack(packed))
-    if same_shape:  # They are packed here, so that they are not pooled a second time.
-        return Item(row, target.codec.pack([vectors]))
-    return Item(row, vectors)
+    if not same_shape:
+        return vectors
+    # They are packed here, so that `pool_factor` does not act a second time.
+    return target.codec.pack([pool_page(vectors, 1, target.codec) if row.image_digest else vectors])

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 
 from colplug.filters.tree import Filter
+from colplug.images.stored import StoredImage
 from colplug.quantization.codec import Packed
 from colplug.snapshots.loaded import READ_ROWS
 from colplug.snapshots.long_reads import read_one_version
@@ -19,7 +20,7 @@ from colplug.snapshots.read_size import ReadSize
 from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.rows import Row
-from colplug.storage.table import packed_of, rows_of
+from colplug.storage.table import images_of, packed_of, rows_of
 from colplug.utils.array_files import scratch_folder
 from colplug.utils.arrays import Ints
 
@@ -49,6 +50,7 @@ class Spool:
         self._backend = source.backend
         self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, dir=scratch_folder())  # noqa: SIM115
         self._read_size = ReadSize(READ_ROWS)
+        self.has_images = False
         try:
             self.table, self._passages = read_one_version(source, scope, self._append)
         except BaseException:
@@ -68,24 +70,27 @@ class Spool:
     def __len__(self) -> int:
         return len(self._passages)
 
-    def __iter__(self) -> Iterator[tuple[Row, Packed]]:
-        """Each passage's row and stored vectors, in the order of writing."""
+    def __iter__(self) -> Iterator[tuple[Row, Packed, StoredImage | None]]:
+        """Each passage's row, stored vectors and image, in the order of writing."""
         for part, passages in itertools.groupby(self._passages, lambda passage: passage.part):
             with self._backend.translate_errors("read the temporary copy of"):
                 self._file.seek(part.start)
                 data = pa.ipc.open_stream(self._file.read(part.size)).read_all()
                 rows = rows_of(data)
                 packed = packed_of(data, self.table.codec)
+                images = images_of(data)
             for passage in passages:
-                yield rows[passage.row], packed.passage(passage.row)
+                yield rows[passage.row], packed.passage(passage.row), images[passage.row]
 
     def _append(self, snapshot: Snapshot, slots: Ints) -> Iterator[_Spooled]:
         lengths = snapshot.lengths[slots]
+        contents = [*Row._fields, *snapshot.table.image_columns]
         start = 0
         while start < len(slots):
             stop = start + self._read_size.rows_within(lengths[start:], _PART_VECTORS)
-            data = snapshot.read(slots[start:stop], [*Row._fields, *snapshot.table.vector_columns])
-            self._read_size.observe(len(data), data.select(Row._fields).nbytes)
+            data = snapshot.read(slots[start:stop], [*contents, *snapshot.table.vector_columns])
+            self._read_size.observe(len(data), data.select(contents).nbytes)
+            self.has_images |= any(images_of(data))
             part = self._write(data)
             for row, passage_id in enumerate(data["id"].to_pylist()):
                 yield _Spooled(passage_id, part, row)

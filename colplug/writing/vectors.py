@@ -1,21 +1,24 @@
 """Gets a batch's vectors in stored form: copied where the table has them, and else encoded."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from colplug.encoding.resolver import SettingsResolver
 from colplug.quantization.codec import Packed, even_parts
-from colplug.quantization.pooling import pool
+from colplug.quantization.pooling import pool, pool_page
 from colplug.snapshots.snapshot import Snapshot
+from colplug.storage.rows import Row
 from colplug.storage.table import Table
-from colplug.utils.arrays import Array
+from colplug.utils.arrays import Array, TokenVectors
 from colplug.utils.locks import Busy
 from colplug.utils.parallel import cores, spread
 from colplug.writing.batches import Item
 
 _CORE_CHARACTERS = 30_000  # Encoded at a time by each core, between updates of the progress bar.
 _GPU_CHARACTERS = 500_000
+_GPU_IMAGES = 16
 
 type Advance = Callable[[int], object]
 """Is told how many more passages are finished."""
@@ -23,7 +26,7 @@ type ByDigest = dict[str | None, Packed]
 
 
 def stored_vectors(snapshot: Snapshot, items: list[Item]) -> ByDigest:
-    """The vectors of those texts that the table has already encoded."""
+    """The vectors of those texts and images that the table has already encoded."""
     digests = [item.row.digest for item in items if item.vectors is None and item.row.digest]
     slots = snapshot.find("digest", digests) if digests else {}
     if not slots:
@@ -36,21 +39,22 @@ def pack_items(
     items: list[Item], stored: ByDigest, table: Table, resolver: SettingsResolver, advance: Advance
 ) -> Packed:
     """Every item's vectors, compact and in order."""
-    given = [item.vectors for item in items if isinstance(item.vectors, np.ndarray)]
+    given = [(row, vectors) for row, vectors, _ in items if isinstance(vectors, np.ndarray)]
     packed_given = _pack(given, table)
     if len(given) == len(items):
         advance(len(items))
         return packed_given
-    texts = {
-        row.digest: row.text_to_encode
-        for row, vectors in items
-        if vectors is None and row.digest not in stored
-    }
-    advance(len(items) - len(texts))
-    by_digest = stored | _encode(texts, table, resolver, advance)
+    unknown = (item for item in items if item.vectors is None and item.row.digest not in stored)
+    distinct = list({item.row.digest: item for item in unknown}.values())
+    advance(len(items) - len(distinct))
+    by_digest = stored.copy()
+    for rows, encoded in _encode(distinct, table, resolver):
+        packed = _pack(list(zip(rows, encoded, strict=True)), table)
+        by_digest |= {row.digest: packed.passage(i) for i, row in enumerate(rows)}
+        advance(len(rows))
     next_given = map(packed_given.passage, range(len(given)))
     parts = []
-    for row, vectors in items:
+    for row, vectors, _ in items:
         if vectors is None:
             parts.append(by_digest[row.digest])
         elif isinstance(vectors, Packed):
@@ -61,29 +65,40 @@ def pack_items(
 
 
 def _encode(
-    texts: Mapping[str | None, str], table: Table, resolver: SettingsResolver, advance: Advance
-) -> ByDigest:
-    """The stored form of each text's vectors. With no texts, no model is loaded."""
-    if not texts:
-        return {}
+    items: list[Item], table: Table, resolver: SettingsResolver
+) -> Iterator[tuple[list[Row], list[TokenVectors]]]:
+    """The items' rows with their vectors, a part at a time. With no items, no model is loaded."""
+    if not items:
+        return
+    rows = [item.row for item in items if not item.image]
+    texts = [row.text_to_encode for row in rows]
     with Busy():
-        encoder = resolver.encoder_for_writing(table.settings, list(texts.values()))
-    size = _CORE_CHARACTERS * cores() if encoder.device == "cpu" else _GPU_CHARACTERS
-    digests = list(texts)
-    encoded: ByDigest = {}
-    for part in even_parts(np.array([len(text) for text in texts.values()]), size):
+        encoder = resolver.encoder_for_writing(table.settings, texts)
+    on_cpu = encoder.device == "cpu"
+    if texts:
+        size = _CORE_CHARACTERS * cores() if on_cpu else _GPU_CHARACTERS
+        for part in even_parts(np.array(list(map(len, texts))), size):
+            with Busy():
+                vectors = encoder.encode_documents(texts[part])
+            yield rows[part], vectors
+    pages = [(item.row, item.image) for item in items if item.image]
+    for some in itertools.batched(pages, 1 if on_cpu else _GPU_IMAGES, strict=False):
         with Busy():
-            vectors = encoder.encode_documents([texts[digest] for digest in digests[part]])
-        packed = _pack(vectors, table)
-        encoded |= {digest: packed.passage(i) for i, digest in enumerate(digests[part])}
-        advance(len(vectors))
-    return encoded
+            vectors = encoder.encode_images([image for _, image in some])
+        yield [row for row, _ in some], vectors
 
 
-def _pack(passages: list[Array], table: Table) -> Packed:
+def _pack(passages: list[tuple[Row, Array]], table: Table) -> Packed:
     """Pool and quantize, as the table's settings say."""
     factor = table.settings.pool_factor
+
+    def pooled(passage: tuple[Row, Array]) -> Array:
+        row, vectors = passage
+        if row.image_digest:
+            return pool_page(vectors, factor, table.codec)
+        return pool(vectors, factor)
+
     with Busy():
-        if factor > 1:
-            passages = spread(lambda vectors: pool(vectors, factor), passages)
-        return table.codec.pack(passages)
+        if factor > 1 or table.settings.images:
+            return table.codec.pack(spread(pooled, passages))
+        return table.codec.pack([vectors for _, vectors in passages])

@@ -19,16 +19,17 @@ from colplug.errors import (
 )
 from colplug.filters.evaluate import matches
 from colplug.filters.tree import Filter
-from colplug.quantization.codec import Codec, Packed, new_rotation
+from colplug.quantization.codec import Codec, new_rotation
 from colplug.search.indexes import Indexes
 from colplug.settings import Settings
 from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.commits import Commits
 from colplug.storage.rows import Row
-from colplug.storage.table import Table, new_schema, record_of
+from colplug.storage.table import Contents, Table, new_schema, record_of
 from colplug.utils.arrays import Ints, Mask
 from colplug.writing.batches import Batch, Item, batches_of
+from colplug.writing.images import add_image_column, need_visual_model, with_kept_images
 from colplug.writing.maintenance import Maintenance
 from colplug.writing.vectors import Advance, ByDigest, pack_items, stored_vectors
 
@@ -85,6 +86,18 @@ class Writer:
         """The settings under which the next write is stored."""
         return self._resolver.effective_settings(self.snapshot().table.settings)
 
+    def check(self, items: list[Item], scope: Filter | None) -> None:
+        """Raise now what would otherwise stop a write of these items part of the way."""
+        if scope is not None:
+            rows = [item.row for item in items]
+            self.tracker.read(lambda snapshot: check_scope(snapshot, rows, scope))
+        if need_visual_model(items):
+            self.check_visual()
+
+    def check_visual(self) -> None:
+        """Refuse to go on unless the table's model reads images."""
+        self._resolver.check_visual(self.settings())
+
     def write(
         self,
         groups: Iterable[Batch],
@@ -111,6 +124,7 @@ class Writer:
         with _progress(total) as advance:
             for batch in batches_of(groups):
                 distinct = list({item.row.id: item for item in batch.items}.values())
+                distinct = self._with_kept_images(distinct, scope)
                 advance(len(batch.items) - len(distinct))
                 spared = self._write(Batch(distinct, batch.replaced), terms, advance)
                 ids += [item.row.id for item in batch.items if item.row.id not in spared]
@@ -128,18 +142,22 @@ class Writer:
     def rewrite(
         self, change: Callable[[Snapshot], tuple[Ints, list[Row]]], scope: Filter | None
     ) -> None:
-        """Give some slots new rows, and keep their vectors."""
+        """Give some slots new rows, and keep their vectors and their images."""
 
-        def plan(snapshot: Snapshot) -> tuple[Snapshot, list[Row], Packed | None]:
+        def plan(snapshot: Snapshot) -> tuple[Snapshot, Contents | None]:
             slots, rows = change(snapshot)
             check_scope(snapshot, rows, scope)
-            return snapshot, rows, snapshot.vectors(slots) if rows else None
+            if not rows:
+                return snapshot, None
+            packed = snapshot.vectors(slots).compact()
+            return snapshot, Contents(rows, packed, snapshot.images(slots))
 
         with self._backend.lock():
-            snapshot, rows, packed = self.tracker.read(plan)
-            if packed is not None:
-                self._upsert(snapshot, rows, packed.compact())
-        self._finish(len(rows))
+            snapshot, contents = self.tracker.read(plan)
+            if contents is None:
+                return
+            self._upsert(snapshot, contents)
+        self._finish(len(contents.rows))
 
     def adopt(self, source: Table) -> None:
         """Have an empty table take another's model revision and layout, to hold its vectors."""
@@ -182,28 +200,38 @@ class Writer:
                 if packed is None or not written:
                     self._delete(plan.snapshot, plan.remove)
                     return plan.spared
+                contents = Contents(rows, packed, [item.image for item in batch.items])
                 if plan.spared:
-                    rows = [rows[i] for i in written]
-                    packed = packed.pick(np.array(written)).compact()
-                self._upsert(plan.snapshot, rows, packed, plan.remove)
+                    contents = contents.pick(written)
+                self._upsert(plan.snapshot, contents, plan.remove)
                 return plan.spared
         # The table was made anew while the batch was encoded.
         return self._write(batch, terms, lambda _: None)
 
+    def _with_kept_images(self, items: list[Item], scope: Filter | None) -> list[Item]:
+        if not any(item.row.image_digest for item in items):
+            return items
+        return self.tracker.read(lambda snapshot: with_kept_images(snapshot, items, scope))
+
     def _table_for(self, items: list[Item]) -> Table:
-        """The table, once it records the dimension and the model revision that the items need."""
+        """The table, once it has the dimension, the model revision and the columns for these."""
         given = {item.vectors.shape[1] for item in items if isinstance(item.vectors, np.ndarray)}
-        has_text = any(item.vectors is None for item in items)
+        needs_model = any(item.vectors is None for item in items)
+        has_images = any(item.image for item in items)
+        if has_images and need_visual_model(items):
+            self.check_visual()
         while True:
             table = self.snapshot().table
             settings = table.settings
-            if has_text and settings.revision is None:
-                settled = self._resolver.settled_by_text(settings)
+            if needs_model and settings.revision is None:
+                self._settle(table, self._resolver.settled_by_model(settings))
             elif given and settings.dimension is None:
-                settled = self._resolver.settled_by_vectors(settings, min(given))
+                self._settle(table, self._resolver.settled_by_vectors(settings, min(given)))
+            elif has_images and not table.image_columns:
+                with self._backend.lock():
+                    add_image_column(self.tracker)
             else:
                 break
-            self._settle(table, settled)
         if given - {settings.dimension}:
             raise IncompatibleTableError(
                 f"This collection holds vectors of {settings.dimension} dimensions, "
@@ -229,15 +257,13 @@ class Writer:
             if settled.revision != seen.settings.revision:
                 Commits(self._backend).record(settled)
 
-    def _upsert(
-        self, snapshot: Snapshot, rows: list[Row], packed: Packed, remove: Ints = _NO_STAMPS
-    ) -> None:
+    def _upsert(self, snapshot: Snapshot, contents: Contents, remove: Ints = _NO_STAMPS) -> None:
         commits = Commits(self._backend)
-        ids = [row.id for row in rows]
+        ids = [row.id for row in contents.rows]
         all_new = self._is_newest(snapshot, commits) and not snapshot.having("id", ids).any()
         codec = snapshot.table.codec
-        commits.upsert(rows, packed, codec, snapshot.last_stamp, remove, new=all_new)
-        self._after_commit(snapshot, commits, len(rows))
+        commits.upsert(contents, codec, snapshot.last_stamp, remove, new=all_new)
+        self._after_commit(snapshot, commits, len(ids))
 
     def _delete(self, snapshot: Snapshot, stamps: Ints) -> int:
         if len(stamps):

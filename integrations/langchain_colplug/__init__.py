@@ -4,6 +4,7 @@ from colplug.errors import require_extra
 
 require_extra("langchain_core", "langchain")
 
+from langchain_colplug.images import ImageDocument  # noqa: E402
 from langchain_colplug.reranker import ColplugReranker  # noqa: E402
 from langchain_colplug.retriever import ColplugRetriever  # noqa: E402
 from langchain_colplug.tool import create_search_tool, create_tools  # noqa: E402
@@ -15,6 +16,7 @@ __all__ = [
     "ColplugRetriever",
     "ColplugTranslator",
     "ColplugVectorStore",
+    "ImageDocument",
     "create_search_tool",
     "create_tools",
 ]

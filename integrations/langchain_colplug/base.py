@@ -14,6 +14,7 @@ from colplug import Collection, Encoder, Hit, Passage
 from colplug.adapters import (
     SEARCH_OPTIONS,
     Mode,
+    Query,
     Uri,
     check_namespace,
     edited,
@@ -24,10 +25,9 @@ from colplug.adapters import (
 from langchain_colplug import arguments
 from langchain_colplug.convert import (
     DocumentFilter,
-    to_document,
+    to_documents,
     to_passages,
     to_tree,
-    with_highlights,
 )
 
 Embedding = Encoder | Embeddings | None
@@ -140,7 +140,7 @@ class StandardStore(VectorStore):
         return self._collection.add_passages(passages, vectors=vectors)
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
-        return [to_document(passage) for passage in self._collection.get(ids)]
+        return to_documents(self._collection.get(ids), self._collection)
 
     def delete(self, ids: Iterable[str] | None = None, **kwargs: Any) -> bool:
         """Delete what has these ids and matches `filter`, `where` and `where_document`."""
@@ -184,7 +184,7 @@ class StandardStore(VectorStore):
         """`similarity_search` for each query. They are encoded in batches."""
         options = self._core_options(kwargs, self.mode)
         found = self._collection.search_many(queries, **options)
-        return [documents_of(_scored(hits, kwargs)) for hits in found]
+        return [documents_of(self._scored(hits, kwargs)) for hits in found]
 
     def similarity_search_by_vector(
         self, embedding: ArrayLike, k: int = 4, filter: DocumentFilter | None = None, **kwargs: Any
@@ -213,9 +213,9 @@ class StandardStore(VectorStore):
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
         return _relevance
 
-    def _search(self, query: str | ArrayLike, /, **given: Any) -> Scored:
+    def _search(self, query: Query, /, **given: Any) -> Scored:
         options = self._core_options(given, self._default_mode(query))
-        return _scored(self._collection.search(query, **options), given)
+        return self._scored(self._collection.search(query, **options), given)
 
     def _search_mmr(
         self, query: str | ArrayLike, fetch_k: int, lambda_mult: float, /, **given: Any
@@ -224,10 +224,19 @@ class StandardStore(VectorStore):
         hits = self._collection.search_mmr(
             query, fetch_k=fetch_k, lambda_mult=lambda_mult, **options
         )
-        return _scored(hits, given)
+        return self._scored(hits, given)
 
-    def _default_mode(self, query: str | ArrayLike) -> Mode | None:
-        """The store's mode is for text. The core chooses for vectors, which BM25 cannot read."""
+    def _scored(self, hits: list[Hit], given: Mapping[str, Any]) -> Scored:
+        """The hits as documents with their scores, and with highlights if the call asked."""
+        scored = []
+        for hit, document in zip(hits, to_documents(hits, self._collection), strict=True):
+            if given.get("highlights"):
+                document.metadata["highlights"] = [span.model_dump() for span in hit.highlights]
+            scored.append((document, hit.score))
+        return scored
+
+    def _default_mode(self, query: Query) -> Mode | None:
+        """The store's mode is for text. The core chooses for vectors and for images."""
         return self.mode if isinstance(query, str) else None
 
     def _core_options(self, given: Mapping[str, Any], mode: Mode | None) -> dict[str, Any]:
@@ -251,12 +260,6 @@ class StandardStore(VectorStore):
 
 def documents_of(scored: Scored) -> list[Document]:
     return [document for document, _ in scored]
-
-
-def _scored(hits: list[Hit], given: Mapping[str, Any]) -> Scored:
-    """The hits as documents with their scores, and with highlights if the call asked for them."""
-    convert = with_highlights if given.get("highlights") else to_document
-    return [(convert(hit), hit.score) for hit in hits]
 
 
 def _filter_of(given: Mapping[str, Any]) -> DocumentFilter | None:

@@ -1,25 +1,31 @@
 """LangChain's documents and filters, to and from the core's."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 from langchain_core.documents import Document
 
-from colplug import Hit, Passage, limits
+from colplug import Collection, Passage, limits
+from colplug.adapters import StoredImage
 from colplug.filters import Filter, Predicate, all_of, parse_filter
+from langchain_colplug.images import AS_CHROMA, ImageDocument, image_fields, image_in
 
 DocumentFilter = Filter | Mapping[str, Any] | Callable[[Any], object]
 """A dict, a tree from `colplug.filters`, or a function of a document or of its metadata."""
 
 
-def to_document(passage: Passage) -> Document:
-    return Document(passage.text, id=passage.id, metadata=passage.metadata)
+def to_documents(passages: Sequence[Passage], collection: Collection) -> list[Document]:
+    """The passages as documents, with the images of those that have one."""
+    return list(map(_to_document, passages, collection.image_files(passages), strict=True))
 
 
-def with_highlights(hit: Hit) -> Document:
-    document = to_document(hit)
-    document.metadata["highlights"] = [span.model_dump() for span in hit.highlights]
-    return document
+def _to_document(passage: Passage, image: StoredImage | None) -> Document:
+    if image is None:
+        return Document(passage.text, id=passage.id, metadata=passage.metadata)
+    fields = image_fields(image)
+    is_as_chroma = not passage.text and AS_CHROMA.items() <= passage.extras.items()
+    content = fields["base64"] if is_as_chroma else passage.text
+    return ImageDocument(page_content=content, id=passage.id, metadata=passage.metadata, **fields)
 
 
 def to_passages(
@@ -49,7 +55,12 @@ def _to_passage(index: int, document: Document, given_id: str | None) -> Passage
         fields["id"] = given_id
     elif document.id:
         fields["id"] = document.id
-    return Passage.model_construct(extras={}, **fields)
+    fields["extras"] = {}
+    if isinstance(document, ImageDocument):
+        fields["image"] = image_in(document)
+        if document.page_content == document.base64:
+            fields |= {"text": "", "extras": AS_CHROMA}
+    return Passage.model_construct(**fields)
 
 
 class _Candidate(dict[str, Any]):

@@ -9,6 +9,7 @@ from langchain_core.documents import BaseDocumentCompressor, Document
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from colplug import Encoder, Reranker
+from langchain_colplug.images import ImageDocument, image_in
 
 
 class ColplugReranker(BaseDocumentCompressor):
@@ -33,9 +34,18 @@ class ColplugReranker(BaseDocumentCompressor):
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
     ) -> list[Document]:
         documents = list(documents)
-        texts = [document.page_content for document in documents]
-        ranked = self._reranker.rerank(query, texts, self.top_n)
+        ranked = self._reranker.rerank(query, list(map(self._content, documents)), self.top_n)
         return [_with_score(documents[index], score) for index, score in ranked]
+
+    def _content(self, document: Document) -> str | bytes:
+        """Its image, if it has one. A text model reads a page's text layer instead."""
+        image = image_in(document)
+        if image is None:
+            return document.page_content
+        is_page = isinstance(document, ImageDocument) and document.page_content != document.base64
+        if is_page and not self._reranker.encoder.is_visual_model:
+            return document.page_content
+        return image
 
 
 def _with_score(document: Document, score: float) -> Document:

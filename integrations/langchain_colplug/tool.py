@@ -11,6 +11,7 @@ from colplug import Collection
 from colplug.adapters import Uri, take
 from colplug.tool import (
     TOOL_OPTIONS,
+    Answer,
     Reading,
     Results,
     SearchTool,
@@ -20,6 +21,7 @@ from colplug.tool import (
 )
 from langchain_colplug import arguments
 from langchain_colplug.convert import DocumentFilter
+from langchain_colplug.images import image_fields
 from langchain_colplug.vectorstore import ColplugVectorStore
 
 
@@ -36,12 +38,12 @@ class ColplugTool(BaseTool):
             tool_input = {next(iter(self.core_tool.arguments.model_fields)): tool_input}
         return (), {"given": tool_input}
 
-    def _run(self, given: Mapping[str, Any]) -> tuple[str, list[Document]]:
+    def _run(self, given: Mapping[str, Any]) -> tuple[str | list[dict[str, Any]], list[Document]]:
         try:
             answer = self.core_tool.run(given)
         except ToolInputError as error:
             raise ToolException(str(error)) from None
-        return str(answer), _documents_in(answer)
+        return _content_of(answer), _documents_in(answer)
 
 
 def create_search_tool(
@@ -109,6 +111,17 @@ def _for_langchain(tool: Tool[Any]) -> ColplugTool:
         response_format="content_and_artifact",
         handle_tool_error=True,
     )
+
+
+def _content_of(answer: Answer) -> str | list[dict[str, Any]]:
+    """The answer's JSON, and after it a block for each of its images."""
+    if not answer.attachments:
+        return str(answer)
+    blocks = [{"type": "text", "text": str(answer)}]
+    for attachment in answer.attachments:
+        blocks.append({"type": "text", "text": attachment.caption})
+        blocks.append({"type": "image", **image_fields(attachment.image)})
+    return blocks
 
 
 def _documents_in(answer: object) -> list[Document]:

@@ -1,6 +1,7 @@
 """The vector store: LangChain's interface, and the methods that other stores add to it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.documents import Document
@@ -8,9 +9,10 @@ from langchain_core.runnables import run_in_executor
 from numpy.typing import ArrayLike
 
 from colplug import limits
-from colplug.adapters import DEFAULT_NAME, IN_MEMORY, Uri, passages_of
-from langchain_colplug.base import Embedding, Ids, Metadatas, Scored, StandardStore
+from colplug.adapters import DEFAULT_NAME, IN_MEMORY, ImageLike, Uri, image_passages_of, passages_of
+from langchain_colplug.base import Embedding, Ids, Metadatas, Scored, StandardStore, documents_of
 from langchain_colplug.convert import DocumentFilter, to_tree
+from langchain_colplug.images import AS_CHROMA
 
 if TYPE_CHECKING:
     from langchain_colplug.retriever import ColplugRetriever
@@ -70,6 +72,31 @@ class ColplugVectorStore(StandardStore):
             "data": None,
             "included": included,
         }
+
+    def add_images(
+        self, uris: Iterable[ImageLike], metadatas: Metadatas = None, ids: Ids = None
+    ) -> list[str]:
+        """Add images from their paths, or as bytes or PIL images. The model must be a visual one.
+
+        As in Chroma, each comes back with its base64 as `page_content`.
+        """
+        passages = image_passages_of(uris, None, ids, metadatas)
+        marked = (passage.model_copy(update={"extras": AS_CHROMA}) for passage in passages)
+        return self._collection.add_passages(list(marked) if isinstance(passages, list) else marked)
+
+    def similarity_search_by_image(
+        self, uri: ImageLike, k: int = 4, filter: DocumentFilter | None = None, **kwargs: Any
+    ) -> list[Document]:
+        """The k documents that are most like the image at this path."""
+        scored = self.similarity_search_by_image_with_relevance_score(uri, k, filter, **kwargs)
+        return documents_of(scored)
+
+    def similarity_search_by_image_with_relevance_score(
+        self, uri: ImageLike, k: int = 4, filter: DocumentFilter | None = None, **kwargs: Any
+    ) -> Scored:
+        """A score is a similarity, not a distance: higher is better."""
+        image = Path(uri) if isinstance(uri, str) else uri
+        return self._search(image, k=k, filter=filter, **kwargs)
 
     def update_document(self, document_id: str, document: Document) -> None:
         self.update_documents([document_id], [document])

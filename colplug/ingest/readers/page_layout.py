@@ -29,6 +29,8 @@ _NOT_LETTERS = re.compile(r"[\W\d_]+")
 
 
 class Line(NamedTuple):
+    """One line of type."""
+
     text: str
     cells: list[str]  # The text, parted at wide gaps.
     size: float  # Of its type, in points.
@@ -37,6 +39,8 @@ class Line(NamedTuple):
 
 
 class Page(NamedTuple):
+    """A page's lines, in reading order."""
+
     number: int
     lines: list[Line]
     bottom: float
@@ -45,6 +49,8 @@ class Page(NamedTuple):
 
 
 class Bookmark(NamedTuple):
+    """An entry of a PDF's outline."""
+
     name: str
     level: int
     page: int

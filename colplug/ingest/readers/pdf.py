@@ -1,15 +1,18 @@
-"""Gets the lines of a PDF from PDFium, each with its position and its size of type."""
+"""Reads a PDF with PDFium: its lines, with their positions and sizes of type, and its pages."""
 
 import contextlib
 import ctypes
 import itertools
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import pypdfium2 as pdfium  # type: ignore[import-untyped]
 import pypdfium2.raw as raw  # type: ignore[import-untyped]
 
+from colplug import limits
+from colplug.images.stored import ImageShelf, StoredImage
 from colplug.ingest.blocks import Content, numbers_in_words, one_line
 from colplug.ingest.options import Options
 from colplug.ingest.readers import page_layout
@@ -19,6 +22,7 @@ from colplug.ingest.text_files import check_size
 from colplug.utils.locks import Lock
 
 PDFIUM_LOCK = Lock()  # PDFium is not thread-safe, even for different documents.
+PAGE_SIDE = 1_600  # The pixels on the longer side of a rendered page.
 
 _BROKEN_WORD = re.compile(r"(\w{0,40})[\ufffe\x02](\w{0,40})")  # PDFium's mark for "-" and a break.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
@@ -31,6 +35,46 @@ _NO_TITLE = re.compile(r"^(untitled|microsoft |powerpoint|slide \d|document\d*$)
 
 
 def read_pdf(path: Path, options: Options) -> Content:
+    pages, bookmarks, title = _read(path)
+    if not any(page.lines for page in pages):
+        raise ValueError(
+            f"{path}: it has no text. If it is scanned, run OCR on it first, or index its pages as "
+            'images with the model "visual".'
+        )
+    pages = page_layout.without_furniture(pages)
+    scanned = [page.number for page in pages if page.has_picture and not page.lines]
+    omitted = None
+    if scanned:
+        omitted = f"there is no text on {numbers_in_words('page', scanned)}. Scans need OCR first."
+    return _content(pages, bookmarks, title)._replace(omitted=omitted)
+
+
+def read_text_layer(path: Path, most_pages: int) -> Content:
+    """The text of a PDF whose pages are indexed as images. It may have none."""
+    pages, bookmarks, title = _read(path, most_pages)
+    pages = page_layout.without_furniture(pages)
+    if not any(page.lines for page in pages):
+        return Content([], path.name)
+    return _content(pages, bookmarks, title)
+
+
+def render(path: Path, shelf: ImageShelf) -> list[StoredImage]:
+    """Each page as a viewer shows it, forms included. The same page gives the same bytes."""
+    from colplug.images.files import as_jpeg
+
+    images = []
+    with _opened(path) as document:
+        document.init_forms()
+        for index in range(len(document)):
+            with contextlib.closing(document[index]) as page:
+                pixels = page.render(scale=PAGE_SIDE / max(page.get_size())).to_pil()
+                limits.check_image_size(pixels.width, pixels.height, f"{path}: page {index + 1}")
+                images.append(shelf.put(as_jpeg(pixels)))
+    return images
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[pdfium.PdfDocument]:
     check_size(path, path.stat().st_size)
     with PDFIUM_LOCK, path.open("rb") as file:
         try:
@@ -40,25 +84,27 @@ def read_pdf(path: Path, options: Options) -> Content:
                 raise ValueError(f"{path}: {PASSWORD}") from None
             raise ValueError(f"{path}: it is damaged, or not a PDF.") from None
         with contextlib.closing(document):
-            pages = []
-            characters = 0
-            for index in range(len(document)):
-                pages.append(_read_page(document, index))
-                characters += sum(len(line.text) for line in pages[-1].lines)
-                check_size(path, characters)
-            bookmarks = _bookmarks(document)
-            title = one_line(document.get_metadata_value("Title"))
+            yield document
 
-    if not any(page.lines for page in pages):
-        raise ValueError(f"{path}: it has no text. If it is scanned, run OCR on it first.")
-    pages = page_layout.without_furniture(pages)
+
+def _read(path: Path, most_pages: float = math.inf) -> tuple[list[Page], list[Bookmark], str]:
+    """The pages, the bookmarks and the recorded title."""
+    with _opened(path) as document:
+        if len(document) > most_pages:
+            raise ValueError(f"{path}: it has over {most_pages:,} pages.")
+        pages = []
+        characters = 0
+        for index in range(len(document)):
+            pages.append(_read_page(document, index))
+            characters += sum(len(line.text) for line in pages[-1].lines)
+            check_size(path, characters)
+        return pages, _bookmarks(document), one_line(document.get_metadata_value("Title"))
+
+
+def _content(pages: list[Page], bookmarks: list[Bookmark], title: str) -> Content:
     if not title or _NO_TITLE.search(title):
         title = page_layout.cover_title(pages)
-    scanned = [page.number for page in pages if page.has_picture and not page.lines]
-    omitted = None
-    if scanned:
-        omitted = f"there is no text on {numbers_in_words('page', scanned)}. Scans need OCR first."
-    return Content(page_layout.blocks(pages, bookmarks), title or None, omitted)
+    return Content(page_layout.blocks(pages, bookmarks), title or None)
 
 
 def _bookmarks(document: pdfium.PdfDocument) -> list[Bookmark]:

@@ -18,6 +18,8 @@ Objects = Iterable[tuple[str, dict[str, Any]]]  # Each after where it is, such a
 
 
 class Record(NamedTuple):
+    """One JSON object, which is a document of its own."""
+
     key: str  # What its passages' ids start with, unless another source has those.
     text: str
     title: str | None

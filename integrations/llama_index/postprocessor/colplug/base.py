@@ -1,10 +1,12 @@
 """The core's reranker as a node postprocessor."""
 
+from pathlib import Path
 from typing import Any
 
 from llama_index.core.callbacks import CallbackManager, CBEventType, EventPayload
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
-from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
+from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
+from llama_index.vector_stores.colplug.images import has_image, image_in
 from pydantic import Field, PrivateAttr
 
 from colplug import Reranker
@@ -65,11 +67,17 @@ class ColplugRerank(BaseNodePostprocessor):
             EventPayload.TOP_K: self.top_n,
         }
         with self.callback_manager.event(CBEventType.RERANKING, payload=payload) as event:
-            texts = [each.node.get_content(MetadataMode.EMBED) for each in nodes]
-            order = self._reranker.rerank(query_bundle.query_str, texts, self.top_n)
+            contents = [self._content(each.node) for each in nodes]
+            order = self._reranker.rerank(query_bundle.query_str, contents, self.top_n)
             best = [self._rescored(nodes[i], score) for i, score in order]
             event.on_end(payload={EventPayload.NODES: best})
         return best
+
+    def _content(self, node: BaseNode) -> str | bytes | Path:
+        """A visual model reads a node's image, and any other its text."""
+        if has_image(node) and self._reranker.encoder.is_visual_model and (image := image_in(node)):
+            return image
+        return node.get_content(MetadataMode.EMBED)
 
     def _rescored(self, given: NodeWithScore, score: float) -> NodeWithScore:
         node = given.node

@@ -3,22 +3,32 @@
 import asyncio
 import functools
 import inspect
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
-from llama_index.core.base.base_retriever import BaseRetriever
+from llama_index.core.base.base_multi_modal_retriever import MultiModalRetriever
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
-from llama_index.core.schema import BaseNode, Document, IndexNode, NodeWithScore, QueryBundle
+from llama_index.core.schema import (
+    BaseNode,
+    Document,
+    IndexNode,
+    NodeWithScore,
+    QueryBundle,
+    QueryType,
+)
 from llama_index.core.vector_stores.types import VectorStoreQuery
 from llama_index.vector_stores.colplug import ColplugIndex
 from llama_index.vector_stores.colplug.conditions import Filters
-from llama_index.vector_stores.colplug.nodes import to_node
+from llama_index.vector_stores.colplug.nodes import to_nodes
 from llama_index.vector_stores.colplug.opening import open_table
 from llama_index.vector_stores.colplug.query import plan
 
 from colplug import Collection, limits
 from colplug.adapters import SEARCH_OPTIONS, Highlight, Uri, take
+from colplug.filters import HAS_IMAGE, Filter, Not, all_of, parse_filter
 
 
 class NodeWithHighlights(NodeWithScore):
@@ -27,7 +37,7 @@ class NodeWithHighlights(NodeWithScore):
     highlights: tuple[Highlight, ...] = ()
 
 
-class ColplugRetriever(BaseRetriever):
+class ColplugRetriever(MultiModalRetriever):
     """Retrieves from a table that exists, named by `uri` and `name` or given as `collection`.
 
     Args:
@@ -124,12 +134,57 @@ class ColplugRetriever(BaseRetriever):
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return await asyncio.to_thread(self._find, query_bundle)
 
-    def _find(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+    def _find(self, query_bundle: QueryBundle, among: Filter | None = None) -> list[NodeWithScore]:
         # HyDE's text is only in embedding_strs. MaxSim can take all of them as one long query.
-        hits = self._search("\n".join(query_bundle.embedding_strs) or query_bundle.query_str)
-        if not self._options.get("highlights"):
-            return [NodeWithScore(node=to_node(hit), score=hit.score) for hit in hits]
+        text = "\n".join(query_bundle.embedding_strs) or query_bundle.query_str
+        by_image = query_bundle.image_path is not None and not text.strip()
+        options = self._options
+        search = self._search
+        if among is not None or by_image:
+            options = options | {"where": all_of(parse_filter(options.get("where")), among)}
+            if by_image:
+                options |= {"mode": "maxsim", "highlights": None}
+            search = plan(self.collection, self._query, **options)
+        hits = search(Path(query_bundle.image_path or "") if by_image else text)
+        found = zip(to_nodes(hits, self.collection), hits, strict=True)
+        if not options.get("highlights"):
+            return [NodeWithScore(node=node, score=hit.score) for node, hit in found]
         return [
-            NodeWithHighlights(node=to_node(hit), score=hit.score, highlights=hit.highlights)
-            for hit in hits
+            NodeWithHighlights(node=node, score=hit.score, highlights=hit.highlights)
+            for node, hit in found
         ]
+
+    # LlamaIndex's multi-modal retriever. `retrieve` ranks text and images together.
+
+    def text_retrieve(self, str_or_query_bundle: QueryType) -> list[NodeWithScore]:
+        return self._find(_as_bundle(str_or_query_bundle), Not(HAS_IMAGE))
+
+    def text_to_image_retrieve(self, str_or_query_bundle: QueryType) -> list[NodeWithScore]:
+        return self._find(_as_bundle(str_or_query_bundle), HAS_IMAGE)
+
+    def image_to_image_retrieve(self, str_or_query_bundle: QueryType) -> list[NodeWithScore]:
+        """A string is the image's path."""
+        given = str_or_query_bundle
+        path = given.image_path if isinstance(given, QueryBundle) else os.fspath(given)
+        if not path:
+            raise ValueError("A search by image needs the image's path, or a bundle's image_path.")
+        return self._find(QueryBundle("", image_path=path), HAS_IMAGE)
+
+    async def atext_retrieve(self, str_or_query_bundle: QueryType) -> list[NodeWithScore]:
+        return await asyncio.to_thread(self.text_retrieve, str_or_query_bundle)
+
+    async def atext_to_image_retrieve(self, str_or_query_bundle: QueryType) -> list[NodeWithScore]:
+        return await asyncio.to_thread(self.text_to_image_retrieve, str_or_query_bundle)
+
+    async def aimage_to_image_retrieve(self, str_or_query_bundle: QueryType) -> list[NodeWithScore]:
+        return await asyncio.to_thread(self.image_to_image_retrieve, str_or_query_bundle)
+
+    # The base class demands each under two names.
+    _text_to_image_retrieve: ClassVar[Any] = text_to_image_retrieve
+    _image_to_image_retrieve: ClassVar[Any] = image_to_image_retrieve
+    _atext_to_image_retrieve: ClassVar[Any] = atext_to_image_retrieve
+    _aimage_to_image_retrieve: ClassVar[Any] = aimage_to_image_retrieve
+
+
+def _as_bundle(query: QueryType) -> QueryBundle:
+    return QueryBundle(query) if isinstance(query, str) else query

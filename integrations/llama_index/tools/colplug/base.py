@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from llama_index.core.llms import ImageBlock, TextBlock
 from llama_index.core.tools import ToolMetadata
 from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
 from llama_index.vector_stores.colplug.conditions import Filters
@@ -9,7 +10,18 @@ from llama_index.vector_stores.colplug.opening import open_table
 
 from colplug import Collection
 from colplug.adapters import Uri, take
-from colplug.tool import TOOL_OPTIONS, Description, Reading, Results, SearchTool, Tool, all_tools
+from colplug.tool import (
+    TOOL_OPTIONS,
+    Answer,
+    Description,
+    Reading,
+    Results,
+    SearchTool,
+    Tool,
+    all_tools,
+)
+
+type _Blocks = list[TextBlock | ImageBlock]
 
 
 class ColplugToolSpec(BaseToolSpec):
@@ -43,11 +55,11 @@ class ColplugToolSpec(BaseToolSpec):
         search = SearchTool(self.collection, name=tool_name, **tool_options)
         self._search, self._read, self._describe = all_tools(search)
 
-    def search(self, /, query: str | None = None, **arguments: Any) -> Results:
-        return self._search.run({"query": query, **arguments})
+    def search(self, /, query: str | None = None, **arguments: Any) -> Results | _Blocks:
+        return _with_images(self._search.run({"query": query, **arguments}))
 
-    def read(self, /, id: str | None = None, **arguments: Any) -> Reading:
-        return self._read.run({"id": id, **arguments})
+    def read(self, /, id: str | None = None, **arguments: Any) -> Reading | _Blocks:
+        return _with_images(self._read.run({"id": id, **arguments}))
 
     def describe(self, /, source: str | None = None, **arguments: Any) -> Description:
         return self._describe.run({"source": source, **arguments})
@@ -63,3 +75,15 @@ class ColplugToolSpec(BaseToolSpec):
         if (tool := tools.get(fn_name)) is None:
             return super().get_metadata_from_fn_name(fn_name, spec_functions)
         return ToolMetadata(tool.description, tool.name, tool.arguments)
+
+
+def _with_images[Kind: Answer](answer: Kind) -> Kind | _Blocks:
+    """The answer, or if it has images the blocks that show a model its JSON and then those."""
+    if not answer.attachments:
+        return answer
+    blocks: _Blocks = [TextBlock(text=str(answer))]
+    for attachment in answer.attachments:
+        image = attachment.image
+        blocks.append(TextBlock(text=attachment.caption))
+        blocks.append(ImageBlock(image=image.base64.encode(), image_mimetype=image.mime_type))
+    return blocks

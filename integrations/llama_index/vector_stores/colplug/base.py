@@ -15,7 +15,7 @@ from llama_index.core.vector_stores.types import (
 )
 from llama_index.vector_stores.colplug import saving
 from llama_index.vector_stores.colplug.conditions import Filters, of_documents, of_nodes, to_filter
-from llama_index.vector_stores.colplug.nodes import to_node, to_passage, with_others_extras
+from llama_index.vector_stores.colplug.nodes import to_nodes, to_passages, with_others_extras
 from llama_index.vector_stores.colplug.opening import open_table
 from llama_index.vector_stores.colplug.query import plan
 from pydantic import Field, PrivateAttr
@@ -85,8 +85,9 @@ class ColplugVectorStore(BasePydanticVectorStore):
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Add nodes, or replace those with the same ids. Their embeddings are not used."""
         check_namespace(kwargs, self._namespace)
-        passages = over_stored(self._collection, list(map(to_passage, nodes)), with_others_extras)
-        return self._collection.add_passages(passages)
+        passages = to_passages(nodes, self._collection)
+        merged = over_stored(self._collection, passages, with_others_extras)
+        return self._collection.add_passages(merged)
 
     def delete(self, ref_doc_id: str, **kwargs: Any) -> None:
         """Delete a document's nodes."""
@@ -113,7 +114,7 @@ class ColplugVectorStore(BasePydanticVectorStore):
         if node_ids is not None:
             found = {passage.id: passage for passage in passages}
             passages = [found[key] for key in dict.fromkeys(node_ids) if key in found]
-        return [to_node(passage) for passage in passages]
+        return to_nodes(passages, self._collection)
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """Search by `query.query_str`. A blank one lists the nodes that match the filters."""
@@ -128,7 +129,7 @@ class ColplugVectorStore(BasePydanticVectorStore):
         query_of_any = dataclasses.replace(query, node_ids=query.node_ids or None)
         hits = plan(self._collection, query_of_any, **kwargs)(query.query_str)
         return VectorStoreQueryResult(
-            nodes=[to_node(hit) for hit in hits],
+            nodes=to_nodes(hits, self._collection),
             similarities=[hit.score for hit in hits],
             ids=[hit.id for hit in hits],
         )

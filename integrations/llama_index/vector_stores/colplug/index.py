@@ -24,7 +24,7 @@ from llama_index.core.vector_stores.simple import DEFAULT_VECTOR_STORE
 from llama_index.vector_stores.colplug import saving
 from llama_index.vector_stores.colplug.base import NAMESPACE, ColplugVectorStore
 from llama_index.vector_stores.colplug.embedding import ColplugEmbedding
-from llama_index.vector_stores.colplug.nodes import to_passage
+from llama_index.vector_stores.colplug.nodes import to_passages
 
 from colplug import Collection, Passage
 from colplug.adapters import check_passages, in_our_names, say_unused
@@ -166,7 +166,7 @@ class ColplugIndex(VectorStoreIndex):
         with self._callback_manager.as_trace("insert"):
             for node, known_document_id in self._split(documents, kwargs):
                 nodes.append(node)
-                passage = to_passage(node)
+                [passage] = to_passages([node], self.collection)
                 document_id = known_document_id or passage.source or passage.id
                 if document_id in by_document:
                     source = {"source": document_id, "source_hash": versions[document_id]}

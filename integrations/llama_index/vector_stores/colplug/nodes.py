@@ -1,6 +1,6 @@
 """Nodes as passages, and back. Metadata stays the user's own, and the rest goes in the extras."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from llama_index.core.schema import (
@@ -17,8 +17,10 @@ from llama_index.core.schema import (
     RelatedNodeInfo,
     TextNode,
 )
+from llama_index.vector_stores.colplug.images import has_image, image_in
 
-from colplug import Passage
+from colplug import Collection, Passage
+from colplug.adapters import StoredImage
 from colplug.tool import HIDDEN_KEYS
 
 _EXTRAS = "llama_index"
@@ -38,6 +40,20 @@ _DEFAULTS = {
     }
     for kind in _CLASSES.values()
 }
+
+
+def to_passages(nodes: Iterable[BaseNode], collection: Collection) -> list[Passage]:
+    """Unchecked passages. A visual model reads a node's image, and any other its text."""
+    passages = []
+    for node in nodes:
+        passage = to_passage(node)
+        if has_image(node) and collection.is_visual:
+            saved = passage.extras[_EXTRAS]
+            saved.pop("image", None)  # The table has a column for it.
+            saved.get("image_resource", {}).pop("data", None)
+            passage = passage.model_copy(update={"image": image_in(node)})
+        passages.append(passage)
+    return passages
 
 
 def to_passage(node: BaseNode) -> Passage:
@@ -83,8 +99,13 @@ def with_others_extras(old: Passage, new: Passage) -> Passage:
     return new.model_copy(update={"extras": others | new.extras})
 
 
-def to_node(passage: Passage) -> BaseNode:
-    """The node that was stored, or a `TextNode` for a passage that was written elsewhere."""
+def to_nodes(passages: Sequence[Passage], collection: Collection) -> list[BaseNode]:
+    """The passages as nodes, with the images of those that have one."""
+    return list(map(to_node, passages, collection.image_files(passages), strict=True))
+
+
+def to_node(passage: Passage, image: StoredImage | None = None) -> BaseNode:
+    """The node that was stored. One from elsewhere is a `TextNode`, or an `ImageNode`."""
     fields = {"id_": passage.id, "metadata": passage.metadata, **passage.extras.get(_EXTRAS, {})}
     if hidden := passage.extras.get(HIDDEN_KEYS):
         fields[HIDDEN_KEYS] = hidden
@@ -101,6 +122,12 @@ def to_node(passage: Passage) -> BaseNode:
     if "obj" in fields:
         fields["obj"] = to_node(Passage(**fields["obj"]))
     kind = _CLASSES.get(fields.pop("class", ""), TextNode)
+    if image and issubclass(kind, Node):
+        stored = {"data": image.base64.encode(), "mimetype": image.mime_type}
+        fields["image_resource"] = fields.get("image_resource", {}) | stored
+    elif image:
+        kind = ImageNode
+        fields |= {"image": image.base64, "image_mimetype": image.mime_type}
     if "text_resource" in fields:
         fields["text_resource"] = {"text": passage.text, **fields["text_resource"]}
     elif issubclass(kind, TextNode):

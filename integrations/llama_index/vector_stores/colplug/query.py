@@ -10,7 +10,7 @@ from llama_index.core.vector_stores.types import VectorStoreQuery
 from llama_index.vector_stores.colplug.conditions import of_documents, of_nodes, to_filter
 
 from colplug import Collection, Hit
-from colplug.adapters import SEARCH_OPTIONS, Mode
+from colplug.adapters import SEARCH_OPTIONS, Mode, Query
 from colplug.filters import FilterLike, all_of, parse_filter
 
 logger = logging.getLogger(__name__)
@@ -40,8 +40,8 @@ def plan(
     mmr_prefetch_k: int | None = None,
     mmr_prefetch_factor: float = 4,
     **options: Any,
-) -> Callable[[str], list[Hit]]:
-    """The search that `query` describes, for any text.
+) -> Callable[[Query], list[Hit]]:
+    """The search that `query` describes, for any text or image.
 
     The keywords are `vector_store_kwargs`, and `options` are the core's search options.
     """

@@ -1,17 +1,16 @@
 """A model that is ready to run: text goes in, and finished token vectors come out."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
 from colplug.encoding.background_texts import BACKGROUND_TEXTS
-from colplug.encoding.prepared import Arrays, PreparedFile
+from colplug.encoding.prepared import cached_background
 from colplug.encoding.protocol import DEFAULT_OVERLAP, DEFAULT_WINDOW
 from colplug.encoding.spec import ModelSpec
 from colplug.encoding.windows import Splitter, Task, Window, WindowSize
-from colplug.utils.arrays import TokenVectors, offsets_of
+from colplug.utils.arrays import Ints, TokenVectors
 
 _TINY_LENGTH = 1e-12  # Keeps a vector of zeros from being divided by zero.
 
@@ -26,13 +25,15 @@ class Network(Protocol):
         """A vector for each token of each window, not yet normalized."""
 
 
-class LoadedModel:
+class TextModel:
     """A network with its tokenizer. All of a process's encoders for one model share one."""
 
     def __init__(self, spec: ModelSpec, splitter: Splitter, network: Network, key: str) -> None:
         self.dimension = spec.dimension
         self.splitter = splitter
         self.network = network
+        self.device = network.device
+        self.precision = network.precision
         self._weighted_queries = spec.weighted_queries
         self._key = key
         self._background: list[TokenVectors] | None = None
@@ -47,20 +48,21 @@ class LoadedModel:
             encoded.append(self._finish(parts, task))
         return encoded
 
-    def background(self) -> list[TokenVectors]:
-        """The vectors of the background paragraphs, which are encoded once on each machine."""
-        if self._background is None:
-            texts_digest = hashlib.sha256("\n".join(BACKGROUND_TEXTS).encode()).hexdigest()
-            file = PreparedFile("background", self._key, self.network.precision, texts_digest)
-            arrays = file.read_or_make(self._encode_background)
-            self._background = np.split(arrays["vectors"], arrays["offsets"][1:-1])
-        return self._background
+    def spans(self, text: str, task: Task, size: WindowSize) -> Ints:
+        return self.splitter.spans(text, task, size)
 
-    def _encode_background(self) -> Arrays:
-        size = WindowSize(DEFAULT_WINDOW, DEFAULT_OVERLAP)
-        passages = self.encode(BACKGROUND_TEXTS, "document", size)
-        lengths = [len(vectors) for vectors in passages]
-        return {"vectors": np.concatenate(passages), "offsets": offsets_of(lengths)}
+    def unknown_share(self, text: str) -> float:
+        unreadable, letters = self.splitter.count_letters(text)
+        return unreadable / letters if letters else 0.0
+
+    def background(self) -> list[TokenVectors]:
+        """The vectors of the background paragraphs."""
+        if self._background is None:
+            size = WindowSize(DEFAULT_WINDOW, DEFAULT_OVERLAP)
+            self._background = cached_background(
+                self._key, self.precision, lambda: self.encode(BACKGROUND_TEXTS, "document", size)
+            )
+        return self._background
 
     def _finish(self, parts: list[TokenVectors], task: Task) -> TokenVectors:
         """Join one text's vectors, and give them unit length, or for weights a mean length of 1."""
