@@ -46,11 +46,16 @@ class Corpus:
 
 
 def exhaustive(queries: list[TokenVectors], passages: list[TokenVectors], k: int = 100) -> Ints:
-    """Each query's best k passages, in float32 NumPy."""
+    """Each query's best k passages."""
+    return np.argsort(-maxsim_scores(queries, passages), axis=1, kind="stable")[:, :k]
+
+
+def maxsim_scores(queries: list[TokenVectors], passages: list[TokenVectors]) -> Array:
+    """MaxSim as (queries, passages), in float32 NumPy."""
     query_vectors = np.concatenate(queries)
     starts = offsets_of([len(query) for query in queries])[:-1]
     scores = [np.add.reduceat((passage @ query_vectors.T).max(0), starts) for passage in passages]
-    return np.argsort(-np.array(scores).T, axis=1, kind="stable")[:, :k]
+    return np.array(scores).T
 
 
 def overlap(found: list[list[str]], truth: list[list[str]], k: int = 10) -> float:

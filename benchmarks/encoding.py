@@ -167,7 +167,8 @@ def pipeline(folder: Path) -> None:
         _, our_seconds = timed(lambda: kb.add(texts, ids=ids))
         vectors, encoding = timed(lambda: peer.encode_documents(texts))
         tokens = [each[: len(cut)] for each, cut in zip(token_ids(texts), vectors, strict=True)]
-        index, building = timed(lambda: peers.Tachiom(ids, vectors, tokens))
+        index = peers.ProcessIndex("Tachiom", ids, vectors, tokens)
+        building = index.build_seconds
         report(
             "from text to searchable",
             colplug_seconds=our_seconds,

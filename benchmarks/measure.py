@@ -71,12 +71,13 @@ def warm(kb: Collection, queries: Sequence[Any]) -> Collection:
 
 
 @contextmanager
-def one_core() -> Iterator[None]:
-    """Hold every thread of this process to one core. Linux only."""
+def one_core(other_process: int) -> Iterator[None]:
+    """Hold every thread of this process and of another to one core. Linux only."""
 
     def allow(chosen: set[int]) -> None:
-        for task in Path("/proc/self/task").iterdir():
-            os.sched_setaffinity(int(task.name), chosen)
+        for process in (os.getpid(), other_process):
+            for task in Path(f"/proc/{process}/task").iterdir():
+                os.sched_setaffinity(int(task.name), chosen)
 
     before = os.sched_getaffinity(0)
     allow({min(before)})

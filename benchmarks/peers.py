@@ -1,5 +1,10 @@
 """The other indexes, behind one interface. docs/benchmarks.md says how to install them."""
 
+import os
+import pickle
+import subprocess
+import time
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -11,48 +16,39 @@ from lancedb.index import IvfPq
 from benchmarks.measure import Searcher
 from colplug.utils.arrays import Array, offsets_of
 
+PEER_PYTHON = os.environ.get("PEER_PYTHON")
+"""The interpreter that has tachiom, maxsim-cpu and fast-plaid."""
 
-class Tachiom:
-    """It holds no text, so its searches return only ids."""
 
-    def __init__(
-        self, ids: list[str], passages: list[Array], tokens: list[Array], saved: Path | None = None
-    ) -> None:
-        import tachiom
+class ProcessIndex:
+    """One of `peer_process`'s indexes. It holds no text, so its searches return only ids."""
 
+    def __init__(self, kind: str, ids: list[str], *arguments: Any) -> None:
+        if PEER_PYTHON is None:
+            raise SystemExit(f"{kind} needs PEER_PYTHON: see docs/benchmarks.md.")
         self._ids = ids
-        if saved and saved.exists():
-            self._index = tachiom.Tachiom.load(str(saved))
-            return
-        self._index = tachiom.Tachiom.build_from_arrays(
-            np.concatenate(passages, dtype=np.float16).view(np.uint16),
-            np.concatenate(tokens).astype(np.uint32),
-            np.array([len(vectors) for vectors in passages], np.int32),
-        )
-        if saved:
-            self._index.save(str(saved))
+        program = [PEER_PYTHON, "-I", str(Path(__file__).with_name("peer_process.py"))]
+        self.process = subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        weakref.finalize(self, self.process.communicate)
+        self.build_seconds: float = self._ask((kind, arguments))
 
     def searcher(self, k: int = 10, **settings: Any) -> Searcher:
         def search(query: Array) -> list[str]:
-            found = self._index.search(query, k, **settings)[1].tolist()
-            return [self._ids[i] for i in found if i < len(self._ids)]
+            return [self._ids[i] for i in self._ask((query, k, settings)) if i < len(self._ids)]
 
         return search
 
-
-def maxsim_cpu(ids: list[str], passages: list[Array]) -> Searcher:
-    import maxsim_cpu as peer
-
-    def search(query: Array) -> list[str]:
-        return [ids[i] for i in np.argsort(-peer.maxsim_scores_variable(query, passages))[:10]]
-
-    return search
+    def _ask(self, call: object) -> Any:
+        pickle.dump(call, self.process.stdin)
+        self.process.stdin.flush()
+        return pickle.load(self.process.stdout)
 
 
 class LanceIndex:
     """LanceDB's own multi-vector column and IVF_PQ index."""
 
     def __init__(self, folder: Path, ids: list[str], passages: list[Array]) -> None:
+        start = time.perf_counter()
         flat = np.concatenate(passages, dtype=np.float16)
         vectors = pa.ListArray.from_arrays(
             offsets_of([len(each) for each in passages]),
@@ -61,6 +57,7 @@ class LanceIndex:
         data = pa.table({"id": ids, "vector": vectors})
         self._table = lancedb.connect(folder).create_table("peer", data)
         self._table.create_index("vector", config=IvfPq(distance_type="cosine"))
+        self.build_seconds = time.perf_counter() - start
 
     def searcher(self, refine_factor: int | None) -> Searcher:
         def search(query: Array) -> list[str]:

@@ -163,10 +163,8 @@ def compare_with_tachiom(simulation: Simulation, folder: Path, size: int) -> Non
         tokens += batch.tokens
     truth = exhaustive(queries, vectors).astype(str).tolist()
     ids = list(map(str, range(size)))
-    saved = folder.with_name(f"tachiom-{size}.bin")
-    doing = "loading" if saved.exists() else "building"
-    index, seconds = timed(lambda: peers.Tachiom(ids, vectors, tokens, saved))
-    report(f"{size}, {doing} tachiom's index", seconds=seconds)
+    index = peers.ProcessIndex("Tachiom", ids, vectors, tokens)
+    report(f"{size}, building tachiom's index", seconds=index.build_seconds)
     systems = {
         "colplug": searcher(warm(Collection(folder), simulation.queries)),
         "tachiom": index.searcher(),

@@ -1,7 +1,6 @@
 """Search against peers on the same vectors: python -m benchmarks.search FOLDER [--chart PNG]"""
 
 import argparse
-import importlib.util
 import itertools
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -83,12 +82,13 @@ class Benchmark:
     def against_tachiom(self) -> None:
         corpus = self.corpus
         tokens = token_ids(corpus.texts)
-        index, seconds = timed(lambda: peers.Tachiom(corpus.ids, corpus.passages, tokens))
+        index = peers.ProcessIndex("Tachiom", corpus.ids, corpus.passages, tokens)
+        seconds = index.build_seconds
         report("tachiom, build", seconds=seconds, colplug_is_faster_by=seconds / self.seconds)
         both = {"colplug": searcher(self.kb), "tachiom": index.searcher()}
         runs = race(both, self.queries)
         self.note("tachiom", "defaults", runs["tachiom"], runs["colplug"])
-        with one_core():
+        with one_core(index.process.pid):
             runs = race(both, self.queries[:300])
         ours = runs["colplug"].median
         theirs = runs["tachiom"].median
@@ -119,8 +119,9 @@ class Benchmark:
 
     def against_exhaustive(self) -> None:
         systems = {"colplug": searcher(self.kb, exact=True)}
-        if importlib.util.find_spec("maxsim_cpu"):
-            systems["peer"] = peers.maxsim_cpu(self.corpus.ids, self.corpus.passages)
+        if peers.PEER_PYTHON:
+            index = peers.ProcessIndex("MaxsimCpu", self.corpus.ids, self.corpus.passages)
+            systems["peer"] = index.searcher()
         runs = race(systems, self.queries[:SLOW_QUERIES])
         self.note("colplug, exact", "all rows", runs["colplug"])
         if "peer" in runs:
@@ -129,8 +130,8 @@ class Benchmark:
     def against_lancedb(self) -> None:
         corpus = self.corpus
         some = self.queries[:SLOW_QUERIES]
-        index, seconds = timed(lambda: peers.LanceIndex(self.folder, corpus.ids, corpus.passages))
-        report("LanceDB, build", seconds=seconds)
+        index = peers.LanceIndex(self.folder, corpus.ids, corpus.passages)
+        report("LanceDB, build", seconds=index.build_seconds)
         for factor in (None, 5):
             result = run(index.searcher(factor), some, warm_up=self.queries[-5:])
             self.note(
@@ -170,7 +171,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         benchmark = Benchmark(corpus, Path(folder))
         benchmark.colplug()
-        if importlib.util.find_spec("tachiom"):
+        if peers.PEER_PYTHON:
             benchmark.against_tachiom()
         benchmark.against_exhaustive()
         benchmark.against_lancedb()

@@ -52,7 +52,11 @@ class Simulation:
 
     @functools.cached_property
     def queries(self) -> list[Array]:
-        return self._encoder.encode_queries(self.questions)
+        return self.encode(QUERIES)
+
+    def encode(self, count: int) -> list[Array]:
+        """The vectors of the first questions."""
+        return self._encoder.encode_queries(self.questions[:count])
 
     def real(self) -> Batch:
         """The sample, as it is really encoded."""

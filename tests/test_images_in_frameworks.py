@@ -146,7 +146,8 @@ def test_a_multi_modal_query_engine_shows_the_model_the_pages(filled, paths):
 
 
 def test_the_frameworks_tools_return_image_blocks(filled):
-    call = {"type": "tool_call", "id": "1", "name": "search", "args": {"query": "refund policy"}}
+    arguments = {"query": "policy", "mode": "text"}
+    call = {"type": "tool_call", "id": "1", "name": "search", "args": arguments}
     answer, caption, image, *_ = create_search_tool(filled).invoke(call).content_blocks
     assert json.loads(answer["text"])["results"][0]["image"] == "attached"
     assert (caption["text"], image["type"]) == ("The image of 0:", "image")

@@ -25,10 +25,8 @@ def lay_out(
     """Arrange the vectors of an image's tokens. `features` are the model's inputs for it."""
     settings = processor.image_processor
     numbers = np.arange(len(vectors))
-    if "image_grid_hw" in features:  # NeoMME, whose first image token is a marker.
-        rows, columns = features["image_grid_hw"].flatten().tolist()
-        grid = numbers[-rows * columns :].reshape(rows, columns)
-        return Patches(vectors[grid], _unpadded(image, rows, columns, settings))
+    if type(processor).__name__ == "NeoMMEProcessor":
+        return _padded(vectors, image, settings)
     if "image_grid_thw" in features:  # Qwen, which merges neighbouring patches into one token.
         _, rows, _ = (features["image_grid_thw"].flatten() // settings.merge_size).tolist()
         return Patches(vectors[numbers.reshape(rows, -1)])
@@ -40,13 +38,17 @@ def lay_out(
     raise ModelError(f"colplug does not know where {type(processor).__name__} puts its patches.")
 
 
-def _unpadded(image: PilImage, rows: int, columns: int, settings: Any) -> tuple[float, float]:
+def _padded(vectors: Floats, image: PilImage, settings: Any) -> Patches:
+    """NeoMME pads an image to whole patches. Its first image token is a marker."""
     from transformers.models.neomme.image_processing_neomme import get_resize_output_size
 
     height, width = image.height, image.width
     if settings.do_resize:
         height, width = get_resize_output_size(height, width, settings.max_side, settings.size)
-    return width / (columns * settings.patch_size), height / (rows * settings.patch_size)
+    side = settings.patch_size
+    rows, columns = math.ceil(height / side), math.ceil(width / side)
+    grid = vectors[-rows * columns :].reshape(rows, columns, -1)
+    return Patches(grid, (width / (columns * side), height / (rows * side)))
 
 
 def _tiled(image: PilImage, processor: Any) -> Ints:
