@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from colplug.encoding.checkpoint import ALIASES
+
 ROOT = Path(__file__).parents[1]
 EXPECTED = {
     "explain.py": "mean-pooled",
@@ -20,12 +22,16 @@ EXPECTED = {
     "llamaindex_swap.py": "1 of 8 documents had to be encoded again",
     "quickstart.py": "tyres?\n  manual.pdf, page 2",
     "ray_serve.py": " returns.md\n",
+    "search_pages.py": "manual.pdf, page 2",
 }
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
-def test_an_example_gives_its_answer(script, tmp_path):
-    output = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True, timeout=900)
+def test_an_example_gives_its_answer(script, tmp_path, request):
+    command = [sys.executable, script]
+    if script.name == "search_pages.py":  # The tiny model sees nothing, so BM25 finds the page.
+        command.append(request.getfixturevalue("visual_model"))
+    output = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=900)
     assert EXPECTED[script.name] in output
     assert not list(tmp_path.iterdir())
 
@@ -50,6 +56,13 @@ def test_the_code_of_the_page_on_documents_cites_a_page(tmp_path, monkeypatch, c
     expected = "9 indexed, 0 unchanged, 0 removed, 0 unreadable, 0 skipped\n"
     expected += f"{tmp_path / 'examples/sample/manual.pdf'} 2\n"
     test_the_code_of_a_page_runs("docs/documents.md", expected, tmp_path, monkeypatch, capsys)
+
+
+def test_the_code_of_the_page_on_images_runs(visual_model, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "examples/sample", tmp_path / "examples/sample")
+    monkeypatch.setitem(ALIASES, "visual", str(visual_model))
+    test_the_code_of_a_page_runs("docs/images.md", "2\n", tmp_path, monkeypatch, capsys)
+    assert (tmp_path / "why.png").exists()
 
 
 def anchor_of(heading):

@@ -9,6 +9,7 @@ import lancedb
 import numpy as np
 import pytest
 from lancedb.index import FTS
+from PIL import Image
 
 from benchmarks.durability import WordHasher
 from colplug import Collection, Passage, limits, maxsim
@@ -72,6 +73,22 @@ def test_a_new_table_has_the_layout_of_format_1(old, tmp_path, storage):
     assert sum(len(value) for f in new.schema for value in (f.metadata or {}).values()) < 1_000
     for name in new.schema.names:
         assert f"`{name}`" in (DOCS / "format.md").read_text()
+
+
+def test_a_table_with_images_can_be_read_and_written(tmp_path):
+    shutil.copytree(FOLDER.with_name("format-2"), tmp_path / "kb")
+    kb = Collection(tmp_path / "kb", "images", create=False)
+    assert [(each.id, each.has_image) for each in kb.find()] == [("text", False), ("red", True)]
+    assert kb.search(VECTORS[2], 1)[0].id == "red"
+    kb.update_metadata({"red": {"page": 2}})
+    kb.optimize()
+    assert kb.image("red").getcolors() == [(64, (255, 0, 0))]
+
+
+def test_an_image_can_be_added_to_a_table_of_format_1(old):
+    kb = Collection(old, "int4")
+    kb.add_images([Image.new("RGB", (8, 8))], ids=["page"], vectors=[VECTORS[2]])
+    assert kb.find()[:-1] == PASSAGES and kb.image("page").size == (8, 8)
 
 
 def test_row_ids_outlast_compaction(tmp_path):

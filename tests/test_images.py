@@ -2,6 +2,9 @@
 
 import io
 import struct
+import subprocess
+import sys
+import time
 import tracemalloc
 import zlib
 
@@ -315,3 +318,32 @@ def test_wards_clusters_are_scipys(seed, size, share, cone):
 def test_equal_vectors_are_one_cluster():
     vectors = np.repeat(patches(0, 3), 50, axis=0).astype(np.float32)
     assert len(set(zip(ward_labels(vectors, 3), np.arange(150) // 50, strict=True))) == 3
+
+
+WRITER = """
+import itertools, sys
+import numpy as np
+from PIL import Image
+from colplug import Collection
+
+kb = Collection(sys.argv[1])
+for n in itertools.count(int(sys.argv[2])):
+    image = Image.new("RGB", (8, 8), (n % 256, n // 256, 0))
+    kb.add_images([image], ids=[str(n % 5)], metadatas=[{"n": n}], vectors=[np.eye(1, 16)])
+    print(n, flush=True)
+"""
+
+
+def test_a_killed_writer_leaves_each_row_with_its_own_image(tmp_path):
+    rng = np.random.default_rng(0)
+    for first in (0, 10_000, 20_000):
+        command = [sys.executable, "-c", WRITER, tmp_path, str(first)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
+            acknowledged = [int(writer.stdout.readline()) for _ in range(7)]
+            time.sleep(rng.uniform(0, 0.05))
+            writer.kill()
+        kb = Collection(tmp_path)
+        stored = {passage.id: passage.metadata["n"] for passage in kb.find()}
+        assert all(stored[str(n % 5)] >= n for n in acknowledged)
+        for key, n in stored.items():
+            assert kb.image(key).getpixel((0, 0)) == (n % 256, n // 256, 0)

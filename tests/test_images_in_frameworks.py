@@ -8,7 +8,6 @@ from pathlib import Path
 import mcp
 import pytest
 from langchain_core.documents import Document
-from llama_index.core import SimpleDirectoryReader
 from llama_index.core.llms import ChatMessage, ChatResponse, ImageBlock
 from llama_index.core.llms.mock import MockFunctionCallingLLM
 from llama_index.core.query_engine import RetrieverQueryEngine
@@ -109,8 +108,8 @@ async def test_llamaindex_has_the_multi_modal_retrievers_methods(filled, paths):
     assert retriever.retrieve(QueryBundle("", image_path=paths[1]))[0].node_id == "1"
 
 
-def test_llamaindex_indexes_a_folder_of_images(paths, visual_model, tiny_model):
-    documents = SimpleDirectoryReader(Path(paths[0]).parent).load_data()
+def test_llamaindex_indexes_image_documents_and_nodes(paths, visual_model, tiny_model):
+    documents = [ImageDocument(image_path=p, metadata={"file_name": Path(p).name}) for p in paths]
     index = ColplugIndex.from_documents(documents, model=visual_model)
     [best, _] = index.as_retriever().image_to_image_retrieve(paths[1])
     assert best.metadata["file_name"] == "1.png"
