@@ -45,6 +45,7 @@ from colplug.writing.batches import (
     Sources,
     image_passages_of,
     items_of,
+    like,
     passages_of,
     replacements,
 )
@@ -191,7 +192,7 @@ class Collection:
         """`add` for whole passages. Many parallel writers can leave the index to `optimize`."""
         items = self._checked(passages, vectors)
         total = len(items) if isinstance(items, Sized) else None
-        groups = (Batch([item], []) for item in items)
+        groups = like(items, (Batch([item], []) for item in items))
         return self._writer.write(groups, self._scope, total, index=build_index)
 
     def add_files(self, paths: Paths, **options: Unpack[FileOptions]) -> FileReport:

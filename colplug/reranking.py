@@ -7,6 +7,7 @@ import numpy as np
 from colplug import limits
 from colplug.encoding.checkpoint import DEFAULT_MODEL
 from colplug.encoding.memo import VectorMemo
+from colplug.encoding.protocol import encode_mixed
 from colplug.encoding.resolver import Model, as_encoder
 from colplug.images.inputs import ImageLike, checked_image, is_image
 from colplug.images.stored import StoredImage
@@ -52,12 +53,8 @@ class Reranker:
         by_key = dict(zip(keys, passages, strict=True))
 
         def encode(unknown: list[_Key]) -> list[Array]:
-            texts = [key for key in unknown if isinstance(key, str)]
-            images = [by_key[key] for key in unknown if isinstance(key, bytes)]
-            of_images = iter(self.encoder.encode_images(images) if images else [])
-            of_texts = iter(self.encoder.encode_documents(texts))
-            sources = (of_texts if isinstance(key, str) else of_images for key in unknown)
-            return [next(source).astype(np.float16) for source in sources]
+            encoded = encode_mixed([by_key[key] for key in unknown], self.encoder, as_queries=False)
+            return [vectors.astype(np.float16) for vectors in encoded]
 
         return self._memo.get(keys, encode)
 

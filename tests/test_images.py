@@ -236,6 +236,24 @@ def test_a_copy_has_the_images(pages, encoded_images, options, encodes):
     assert copy.find() == pages.find() and same(copy.image("a"), noise(0))
 
 
+@pytest.mark.parametrize("form", [list, iter])
+def test_renumbering_many_pages_loses_no_image(pages, form):
+    images = [noise(n, (32, 32)) for n in range(20)]  # More than one batch.
+    pages.add_images(images, ids=list(map(str, range(20))))
+    pages.add_passages(
+        form([p.model_copy(update={"id": str(int(p.id) + 1)}) for p in pages.find()])
+    )
+    assert [pages.image(str(n + 1)) for n in range(20)] == images
+
+
+def test_splitting_a_document_loses_no_image(pages):
+    images = [noise(n, (32, 32)) for n in range(20)]
+    pages.replace({"a": [Passage(id=str(n), text="", image=images[n]) for n in range(20)]})
+    stored = pages.find()
+    pages.replace({"a": stored[:17], "b": stored[17:]})
+    assert [pages.image(str(n)) for n in range(20)] == images
+
+
 def test_a_copy_to_another_visual_model_encodes_the_images(pages, tmp_path):
     pages.add_images([noise(0), noise(1)], ids=["a", "b"])
     other = visual_checkpoints.build(visual_checkpoints.colpali, tmp_path / "model")
@@ -279,13 +297,15 @@ def test_images_are_held_in_memory_neither_by_a_long_list_nor_by_the_caches(kb, 
     kb.warm()
     tracemalloc.start()
     try:
-        kb.add_images(paths, vectors=[patches(n) for n in range(60)])
+        ids = kb.add_images(paths, vectors=[patches(n) for n in range(60)])
+        kb.update_metadata({key: {} for key in ids})
         kb.warm()
         assert all(kb.image_files(kb.search(patches(5))))
         held, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert held < 10e6 and peak < 100e6
+    assert held < 10e6 and peak < 140e6
+    assert kb.image(ids[-1]) == Image.fromarray(pixels)
 
 
 @pytest.mark.parametrize("storage", ["int4", "int2", "int1"])
@@ -303,6 +323,7 @@ def test_float16_keeps_every_patch_until_it_is_copied_to_quantized_storage():
     kb.add_images([noise(0)], vectors=[patches(0, 1_000)])
     assert kb.info().vectors == 1_000
     assert kb.copy(None, storage="int4").info().vectors == PAGE_VECTORS
+    assert kb.copy(None, storage="int4", pool_factor=2).info().vectors == PAGE_VECTORS / 2
 
 
 @settings(max_examples=40)

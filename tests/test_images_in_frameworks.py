@@ -73,6 +73,17 @@ def test_langchains_edits_and_moves_keep_the_image(filled, paths, visual_model, 
     assert loaded.collection.get(["chroma"])[0].text == ""
 
 
+def test_langchain_takes_chromas_documents_and_keeps_a_rows_hidden_keys(pages, paths):
+    node = ImageNode(id_="a", image_path=paths[0], excluded_llm_metadata_keys=["secret"])
+    ColplugIndex([node], collection=pages)
+    store = ColplugVectorStore(collection=pages)
+    store.add_images(paths[1:2], [{"secret": "x"}], ["a"])
+    store.add_documents([Document(base64_of(paths[2]), id="b")])
+    assert (pages.image("a"), pages.image("b")) == (noise(1), noise(2))
+    assert "secret" not in str(SearchTool(pages).run({"query": "apple"}))
+    assert store.get()["documents"] == [base64_of(path) for path in paths[1:]]
+
+
 def test_both_rerankers_take_images(filled, paths, visual_model, tiny_model):
     contents = [Path(paths[0]), Path(paths[1]), "a refund"]
     expected = Reranker(visual_model).rerank("refund", contents)

@@ -53,6 +53,12 @@ def test_a_visual_model_gets_pages_and_pictures_beside_text(pages):
     assert pages.search(noise(2), 1)[0].id == "fax.tiff#2"
 
 
+def test_a_ribbon_of_a_page_is_padded(pages):
+    write({"docs/a.pdf": pdf([PICTURE]).replace(b"612 792", b"900 003")})
+    pages.add_files("docs")
+    assert pages.image("a.pdf").size == (1_600, 32)
+
+
 def test_only_changed_pages_are_encoded_again(pages, encoded_images):
     write({"docs/manual.pdf": manual()})
     pages.add_files("docs")

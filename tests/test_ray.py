@@ -219,6 +219,13 @@ def test_a_worker_keeps_to_the_scope_and_to_the_same_table(kb, tiny_model):
         open_in_worker(spec)
 
 
+def test_a_column_with_no_name_is_metadata():
+    [passage] = ColumnMapping(["", "text"], "text", None, None).passages(
+        pa.table({"": [7], "text": ["a"]})
+    )
+    assert passage.metadata == {"": 7}
+
+
 def test_a_column_of_images_is_indexed_once(logs, pages, kb, tmp_path):
     (tmp_path / "images").mkdir()
     for n in range(3):

@@ -23,7 +23,7 @@ from colplug.passages import Highlight, Mode
 from colplug.search.options import SearchOptions
 from colplug.search.queries import Query
 from colplug.storage.backends.locate import IN_MEMORY
-from colplug.writing.batches import check_passages, image_passages_of, passages_of
+from colplug.writing.batches import check_passages, image_passages_of, like, passages_of
 
 SEARCH_OPTIONS = tuple(SearchOptions.__annotations__)
 
@@ -47,6 +47,7 @@ __all__ = [
     "edited",
     "image_passages_of",
     "in_our_names",
+    "like",
     "open_collection",
     "over_stored",
     "passages_of",

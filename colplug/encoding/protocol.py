@@ -1,12 +1,13 @@
 """What the rest of colplug needs of an encoder."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from colplug.encoding.patches import Patches
 from colplug.images.inputs import ImageLike
+from colplug.images.stored import StoredImage
 from colplug.utils.arrays import Ints, TokenVectors
 
 DEFAULT_WINDOW = 512
@@ -90,3 +91,16 @@ class TokenEncoder(Protocol):
 
     def background(self) -> list[TokenVectors]:
         """The vectors of some fixed passages, which show what a chance match scores."""
+
+
+def encode_mixed(
+    inputs: Sequence[str | StoredImage], encoder: TokenEncoder, *, as_queries: bool
+) -> list[TokenVectors]:
+    """The vectors of some texts and images, in their order."""
+    texts = [each for each in inputs if isinstance(each, str)]
+    images = [each for each in inputs if not isinstance(each, str)]
+    of_images = iter(encoder.encode_images(images) if images else [])
+    of_texts = iter(
+        encoder.encode_queries(texts) if as_queries else encoder.encode_documents(texts)
+    )
+    return [next(of_texts if isinstance(each, str) else of_images) for each in inputs]

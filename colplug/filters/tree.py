@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from colplug.passages import Passage
+from colplug.storage.rows import IMAGE_MARK
 
 Field = Literal["metadata", "id", "source", "text", "digest"]
 Operator = Literal[
@@ -95,8 +96,8 @@ class Not:
 Leaf = Condition | Predicate
 Filter = Condition | Predicate | And | Or | Not
 
-HAS_IMAGE = Condition("", "substring", ":", field="digest")
-"""Matches pages and pictures. Only their digests have a colon."""
+HAS_IMAGE = Condition("", "substring", IMAGE_MARK, field="digest")
+"""Matches pages and pictures."""
 
 
 def all_of(*filters: Filter | None) -> Filter | None:

@@ -68,8 +68,7 @@ def _stored(image: Image.Image, file: bytes | None, name: str) -> StoredImage:
         if file is not None and image.format in STORED_FORMATS and is_upright and is_still:
             return StoredImage.of(file)
         upright = on_white(ImageOps.exif_transpose(image))
-    is_photo = file is not None and image.format in _PHOTO_FORMATS
-    if is_photo and max(upright.size) <= _JPEG_LONGEST_SIDE:
+    if image.format in _PHOTO_FORMATS and max(upright.size) <= _JPEG_LONGEST_SIDE:
         stored = as_jpeg(upright, _PHOTO_QUALITY)
     else:
         stored = as_png(upright)

@@ -27,11 +27,12 @@ def pool(vectors: Array, factor: float) -> TokenVectors:
 
 
 def pool_page(vectors: Array, factor: float, codec: Codec) -> TokenVectors:
-    """`pool` for an image, which is also held to a page's size unless its storage is `float16`."""
-    count = math.ceil(len(vectors) / factor)
+    """`pool` for an image, which is first held to a page's size unless its storage is `float16`."""
+    count = len(vectors)
     if codec.spec.quantized:
         room = PAGE_BYTES - codec.mean_size * codec.mean_type.itemsize
         count = min(count, PAGE_VECTORS, room // codec.row_bytes)
+    count = math.ceil(count / factor)
     if count == len(vectors):
         return vectors
     stretches = _stretches(vectors, _PAGE_STRETCH)

@@ -62,7 +62,7 @@ class ColumnMapping:
         return Passage(id=str(row_id), text=text, metadata=fields, image=image)
 
     def _image(self, row: dict[str, Any]) -> StoredImage | None:
-        given = row.get(self._image_column or "")
+        given = None if self._image_column is None else row.get(self._image_column)
         if isinstance(given, dict):  # As Hugging Face's datasets hold an image.
             given = given.get("bytes") or given.get("path")
         if given is None:

@@ -13,6 +13,9 @@ from colplug.ray.columns import ColumnMapping
 from colplug.ray.workers import IndexPassages, PoolOptions, spec_for_workers
 from colplug.writing.batches import check_passages
 
+_BATCH_TEXTS = 512
+_BATCH_IMAGES = 16
+
 
 def index_dataset(
     dataset: Dataset,
@@ -25,7 +28,7 @@ def index_dataset(
     workers: int | None = None,
     cpus_per_worker: float | None = None,
     gpus_per_worker: float = 0,
-    batch_size: int = 512,
+    batch_size: int | None = None,
 ) -> int:
     """Add each row of `dataset` as a passage, then optimize. Returns the number of rows.
 
@@ -44,7 +47,7 @@ def index_dataset(
         workers: How many actors. By default, as many as fit the cluster.
         cpus_per_worker: By default, up to 4.
         gpus_per_worker: 1, or a fraction to share a GPU. With 0, CPUs encode.
-        batch_size: The rows that a worker takes at a time.
+        batch_size: The rows that a worker takes at a time. By default 512, or 16 with images.
     """
     if not isinstance(dataset, Dataset) or not isinstance(collection, Collection):
         raise TypeError("index_dataset takes a Ray Dataset and then a colplug Collection.")
@@ -54,6 +57,8 @@ def index_dataset(
         collection.internals.writer.check_visual()
     if metadata_columns is not None:
         metadata_columns = list(limits.check_many(metadata_columns, "metadata_columns"))
+    if batch_size is None:
+        batch_size = _BATCH_TEXTS if image_column is None else _BATCH_IMAGES
     options = PoolOptions(
         workers=workers,
         cpus_per_worker=cpus_per_worker,
@@ -64,7 +69,7 @@ def index_dataset(
         raise RuntimeError("Ray is not running. Call ray.init(), or use local_cluster().")
     pool = options.fit(ray.cluster_resources())
 
-    # Text is small beside the work of encoding it. With the reading done first, the actors can
+    # Reading is quick beside the work of encoding. With the reading done first, the actors can
     # have every core without starving the tasks that feed them.
     blocks = dataset.repartition(target_num_rows_per_block=options.batch_size).materialize()
     row_count = int(blocks.count())

@@ -31,7 +31,8 @@ class Question(NamedTuple):
 
     @property
     def needs_encoding(self) -> bool:
-        """Whether it is text that the model is to read."""
+        if self.image:
+            return True
         return self.text is not None and self.mode != "text" and not self.is_blank
 
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from colplug.encoding.protocol import TokenEncoder
+from colplug.encoding.protocol import TokenEncoder, encode_mixed
 from colplug.encoding.resolver import SettingsResolver
 from colplug.explain.excerpts import Tokens
 from colplug.explain.explanation import Explanation
@@ -136,7 +136,7 @@ class Searcher:
         self, snapshot: Snapshot, in_scope: Mask, questions: list[Question], options: SearchOptions
     ) -> _Search:
         """The model is loaded only if some question needs it."""
-        needs_model = any(question.needs_encoding or question.image for question in questions)
+        needs_model = any(question.needs_encoding for question in questions)
         encoder = self._resolver.encoder(snapshot.table.settings) if needs_model else None
         return _Search(snapshot, self._indexes, encoder, in_scope, options)
 
@@ -155,18 +155,9 @@ class _Search:
         """The questions, with vectors for those that the model is to read."""
         if self.encoder is None:
             return questions
-        texts = [question.text or "" for question in questions if question.needs_encoding]
-        images = [question.image for question in questions if question.image]
-        of_texts = iter(self.encoder.encode_queries(texts))
-        of_images = iter(self.encoder.encode_images(images) if images else [])
-        encoded = []
-        for question in questions:
-            if question.needs_encoding or question.image:
-                question = question._replace(
-                    vectors=next(of_images if question.image else of_texts)
-                )
-            encoded.append(question)
-        return encoded
+        inputs = [q.image or q.text or "" for q in questions if q.needs_encoding]
+        vectors = iter(encode_mixed(inputs, self.encoder, as_queries=True))
+        return [q._replace(vectors=next(vectors)) if q.needs_encoding else q for q in questions]
 
     def run(self, question: Question, matching: Mask, k: int, mmr: Mmr | None) -> list[Hit]:
         """The hits for one encoded question, among the `matching` slots."""

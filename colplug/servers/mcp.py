@@ -10,6 +10,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from colplug.errors import ColplugError
+from colplug.images.stored import StoredImage
 from colplug.tool import SearchTool, Tool, all_tools
 
 
@@ -25,17 +26,15 @@ def create_server(search: SearchTool) -> Server[Any]:
 
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         if call.name not in tools:
-            return _result(f"There is no such tool. Call {' or '.join(tools)}.", is_error=True)
+            return _failure(f"There is no such tool. Call {' or '.join(tools)}.")
         try:
             answer = await anyio.to_thread.run_sync(tools[call.name].run, call.arguments or {})
         except ColplugError as error:
-            return _result(str(error), is_error=True)
-        result = _result(str(answer), structured_content=answer.model_dump(mode="json"))
-        for attachment in answer.attachments:
-            image = attachment.image
-            result.content.append(types.TextContent(text=attachment.caption))
-            result.content.append(types.ImageContent(data=image.base64, mime_type=image.mime_type))
-        return result
+            return _failure(str(error))
+        return types.CallToolResult(
+            content=answer.blocks(_text_block, _image_block),
+            structured_content=answer.model_dump(mode="json"),
+        )
 
     version = importlib.metadata.version("colplug")
     return Server("colplug", version=version, on_list_tools=list_tools, on_call_tool=call_tool)
@@ -62,5 +61,13 @@ def _listing(tool: Tool[Any]) -> types.Tool:
     )
 
 
-def _result(text: str, **fields: Any) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(text=text)], **fields)
+def _failure(message: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[_text_block(message)], is_error=True)
+
+
+def _text_block(text: str) -> types.ContentBlock:
+    return types.TextContent(text=text)
+
+
+def _image_block(image: StoredImage) -> types.ContentBlock:
+    return types.ImageContent(data=image.base64, mime_type=image.mime_type)

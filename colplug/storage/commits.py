@@ -20,7 +20,7 @@ from colplug.storage.table import (
     Contents,
     one_of,
     record_of,
-    to_arrow,
+    to_stream,
     vector_fields,
 )
 from colplug.utils.arrays import Ints
@@ -33,6 +33,7 @@ _TIER = 8  # Into files this many times as large, so that a row is seldom writte
 _FEWEST_FRAGMENTS = 10  # No file is merged into more than this fraction of a large table.
 _DELETED_SHARE = 0.25  # Routine compaction rewrites a file once this much of it is deleted.
 _COMPACTION_MEMORY = {"batch_size": 256, "io_buffer_size": 128 << 20}
+_COMPACTION_IMAGES = 16
 _FOREVER = 1e9  # Seconds.
 _SHORTEST_RETENTION = 0.001
 _NO_COMPACTION = {"target_rows_per_fragment": 1, "materialize_deletions": False}
@@ -97,7 +98,7 @@ class Commits:
         stamps = new_stamps(self.version + 1, len(contents.rows), after)
 
         def merge() -> None:
-            data = to_arrow(contents, stamps, self._lance.schema, codec)
+            data = to_stream(contents, stamps, self._lance.schema, codec)
             if new and not len(remove):
                 self._lance.add(data)
                 return
@@ -142,6 +143,8 @@ class Commits:
             largest = max(_FRAGMENT_ROWS, self._lance.count_rows() // _FEWEST_FRAGMENTS)
         threshold = 0.0 if thorough else _DELETED_SHARE
         options = {"materialize_deletions_threshold": threshold, **_COMPACTION_MEMORY}
+        if IMAGE in self._lance.schema.names:
+            options["batch_size"] = _COMPACTION_IMAGES
         rows = largest if thorough else _FRAGMENT_ROWS
         self._optimize(options | {"target_rows_per_fragment": rows}, _FOREVER)
         # LanceDB merges no indexed file with an unindexed one, so a second round merges more.

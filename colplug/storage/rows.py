@@ -9,8 +9,9 @@ from colplug.storage import metadata
 from colplug.text.normalization import normalize
 
 # How the digest of a row with an image starts: the model encoded it, or the user gave its vectors.
-ENCODED_IMAGE = "image:"
-GIVEN_IMAGE = "image+vectors:"
+IMAGE_MARK = ":"
+ENCODED_IMAGE = f"image{IMAGE_MARK}"
+GIVEN_IMAGE = f"image+vectors{IMAGE_MARK}"
 
 _DIGEST_CHARACTERS = 32
 _ROW_OVERHEAD_BYTES = 500  # Of the tuple, and of its strings' headers.
@@ -55,7 +56,7 @@ class Row(NamedTuple):
 
     @property
     def image_digest(self) -> str | None:
-        return (self.digest or "").partition(":")[2] or None
+        return (self.digest or "").partition(IMAGE_MARK)[2] or None
 
     @property
     def is_encoded(self) -> bool:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from colplug.errors import IncompatibleTableError, StorageError
 from colplug.images.stored import StoredImage
-from colplug.quantization.codec import Codec, Packed
+from colplug.quantization.codec import Codec, Packed, even_parts
 from colplug.settings import DEFAULT_STORAGE, FORMAT, Settings
 from colplug.storage.backends.base import Backend
 from colplug.storage.rows import Row
@@ -18,6 +18,7 @@ from colplug.utils.arrays import Array, Ints, offsets_of
 
 RECORD = "colplug"  # The key of the field metadata that holds the settings and the rotation.
 IMAGE = "image"  # A column that is added when the first image is written.
+_PART_IMAGE_BYTES = 32 << 20
 
 
 def new_schema(settings: Settings) -> pa.Schema:
@@ -57,6 +58,19 @@ class Contents(NamedTuple):
         rows = [self.rows[i] for i in which]
         images = [self.images[i] for i in which]
         return Contents(rows, self.packed.pick(np.array(which)).compact(), images)
+
+
+def to_stream(
+    contents: Contents, stamps: Ints, schema: pa.Schema, codec: Codec
+) -> pa.Table | pa.RecordBatchReader:
+    """`to_arrow`, but a part at a time if the images are too many to hold at once."""
+    parts = even_parts(np.array([i.size if i else 0 for i in contents.images]), _PART_IMAGE_BYTES)
+    if len(parts) == 1:
+        return to_arrow(contents, stamps, schema, codec)
+    numbers = list(range(len(stamps)))
+    tables = (to_arrow(contents.pick(numbers[p]), stamps[p], schema, codec) for p in parts)
+    batches = (batch for table in tables for batch in table.to_batches())
+    return pa.RecordBatchReader.from_batches(schema, batches)
 
 
 def to_arrow(contents: Contents, stamps: Ints, schema: pa.Schema, codec: Codec) -> pa.Table:

@@ -1,7 +1,7 @@
 """What the tools share: checking a model's arguments, and telling it what to correct."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError,
 from colplug import limits
 from colplug.collection import Collection
 from colplug.errors import ColplugError
+from colplug.images.stored import StoredImage
 from colplug.passages import Passage
 from colplug.tool.budget import keep_start
 from colplug.tool.images import Attachment, ImageState, attach
@@ -64,6 +65,15 @@ class Answer(BaseModel):
     def attachments(self) -> list[Attachment]:
         """The images that the model is to see beside the JSON."""
         return self._attachments
+
+    def blocks[Block](
+        self, of_text: Callable[[str], Block], of_image: Callable[[StoredImage], Block]
+    ) -> list[Block]:
+        """The JSON, and then each image under its caption, as a framework's blocks of content."""
+        blocks = [of_text(str(self))]
+        for passage_id, image in self.attachments:
+            blocks += [of_text(f"The image of {passage_id}:"), of_image(image)]
+        return blocks
 
     def __str__(self) -> str:
         return self.model_dump_json(exclude_none=True)

@@ -22,10 +22,6 @@ class Attachment(NamedTuple):
     id: str
     image: StoredImage
 
-    @property
-    def caption(self) -> str:
-        return f"The image of {self.id}:"
-
 
 def most_images(budget: int) -> int:
     return max(1, budget // _LEAST_BYTES)

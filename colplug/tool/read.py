@@ -50,6 +50,9 @@ class Part(ShownPassage):
     text: str
 
 
+type _Shown = tuple[Part, Passage]
+
+
 class Reading(Answer):
     """Passages in their document's order. With a `cursor`, there are more."""
 
@@ -103,9 +106,10 @@ class ReadTool(Tool[Reading]):
         first, offset = split_cursor(arguments.cursor)
         if first >= len(ids):
             raise self._refusal("cursor: it is past the end. Leave it out to start again")
-        passages: list[Passage] = []
-        answer = self._fit(ids, first, offset, passages)
-        self._attach_images(answer, answer.passages, passages[: len(answer.passages)])
+        shown, cursor = self._fit(ids, first, offset)
+        parts = [part for part, _ in shown]
+        answer = Reading(passages=parts, cursor=cursor, message=cursor and GO_ON)
+        self._attach_images(answer, parts, [passage for _, passage in shown])
         return answer
 
     def _choose(self, arguments: ReadArguments) -> list[str]:
@@ -161,38 +165,36 @@ class ReadTool(Tool[Reading]):
             )
         raise self._refusal("page: this document has no page numbers. Leave it out")
 
-    def _fit(self, ids: list[str], first: int, offset: int, seen: list[Passage]) -> Reading:
-        """The passages that fit, from the character `offset` of `ids[first]` on.
+    def _fit(self, ids: list[str], first: int, offset: int) -> tuple[list[_Shown], str | None]:
+        """The passages that fit, from the character `offset` of `ids[first]` on, and any cursor.
 
-        A passage is cut only if it is too long for an answer of its own. `seen` gets each
-        passage that is looked at.
+        A passage is cut only if it is too long for an answer of its own.
         """
         envelope = Reading(passages=[], cursor=LONGEST_CURSOR, message=GO_ON)
         room = self.max_characters - len(str(envelope))
-        parts: list[Part] = []
+        image_room = most_images(self.max_image_bytes) if self.max_image_bytes else len(ids)
+        shown: list[_Shown] = []
         previous: Passage | None = None
         for index, passage in self._fetch(ids, first):
-            seen.append(passage)
             part = self._without_text(passage, previous)
             start = offset if index == first else 0
             text = ELLIPSIS + passage.text[start:] if start else passage.text
             text_room = room - size_in_list(part)
-            images = sum(each.has_image for each in seen)
-            has_image_room = not self.max_image_bytes or images <= most_images(self.max_image_bytes)
+            image_room -= passage.has_image
 
-            if has_image_room and text_room >= 0 and fitting_length(text, text_room) == len(text):
+            if image_room >= 0 and text_room >= 0 and fitting_length(text, text_room) == len(text):
                 part.text = text
-                parts.append(part)
+                shown.append((part, passage))
                 room -= size_in_list(part)
                 previous = passage
-            elif parts:
-                return Reading(passages=parts, cursor=make_cursor(index, 0), message=GO_ON)
+            elif shown:
+                return shown, make_cursor(index, 0)
             else:
                 length = _cut_between_words(text, text_room - len(ELLIPSIS))
                 part.text = text[:length] + ELLIPSIS
                 end = len(passage.text) - len(text) + length
-                return Reading(passages=[part], cursor=make_cursor(index, end), message=GO_ON)
-        return Reading(passages=parts)
+                return [(part, passage)], make_cursor(index, end)
+        return shown, None
 
     def _fetch(self, ids: list[str], first: int) -> Iterator[tuple[int, Passage]]:
         """The passages from `ids[first]` on, with their indexes. Few are fetched ahead."""

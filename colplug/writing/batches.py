@@ -85,11 +85,20 @@ def passages_of(
     metadatas: Iterable[Mapping[str, Any] | None] | None,
 ) -> Iterable[Passage]:
     """Unchecked passages: a list if `texts` is one, so that all can be checked at once."""
-    is_list = isinstance(limits.check_many(texts, "texts"), Sized)
-    passages = itertools.starmap(_unchecked, _zip(texts, "texts", ids=ids, metadatas=metadatas))
-    if not is_list:
-        return passages
-    return list(passages if isinstance(metadatas, Sized | None) else detached(passages))
+    given = _zip(limits.check_many(texts, "texts"), "texts", ids=ids, metadatas=metadatas)
+    return _collected(itertools.starmap(_unchecked, given), texts, metadatas)
+
+
+def like[T](original: Iterable[object], derived: Iterable[T]) -> Iterable[T]:
+    """`derived` as a list if `original` is one, so that it can still be checked whole."""
+    return list(derived) if isinstance(original, Sized) else derived
+
+
+def _collected(
+    passages: Iterable[Passage], contents: Iterable[object], metadatas: Iterable[object] | None
+) -> Iterable[Passage]:
+    is_metadata_streamed = isinstance(contents, Sized) and not isinstance(metadatas, Sized | None)
+    return like(contents, detached(passages) if is_metadata_streamed else passages)
 
 
 def image_passages_of(
@@ -110,12 +119,9 @@ def image_passages_of(
             changes["metadata"] = {"source": source, **passage.metadata}
         return passage.model_copy(update=changes)
 
-    is_list = isinstance(limits.check_many(images, "images"), Sized)
+    limits.check_many(images, "images")
     given = _zip(images, "images", texts=texts, ids=ids, metadatas=metadatas)
-    passages = itertools.starmap(passage_of, given)
-    if not is_list:
-        return passages
-    return list(passages if isinstance(metadatas, Sized | None) else detached(passages))
+    return _collected(itertools.starmap(passage_of, given), images, metadatas)
 
 
 def _unchecked(text: Any, passage_id: Any, fields: Any) -> Passage:
@@ -147,7 +153,7 @@ def items_of(
     """Checked items: a list if the passages and their vectors are lists, and else a stream."""
     if not isinstance(passages, Sized):
         return _with_vectors(_checked(passages), vectors, dimension, streamed=True)
-    items = list(_shelved(_checked(passages), functools.cache(ImageShelf)))
+    items = list(shelved(_checked(passages), functools.cache(ImageShelf)))
     if isinstance(vectors, Sized | None):
         return list(_with_vectors(items, vectors, dimension, streamed=False))
     seen = _SeenIds()
@@ -156,7 +162,7 @@ def items_of(
     return _with_vectors(items, vectors, dimension, streamed=True)
 
 
-def _shelved(items: Iterable[Item], shelf: Callable[[], ImageShelf]) -> Iterator[Item]:
+def shelved(items: Iterable[Item], shelf: Callable[[], ImageShelf]) -> Iterator[Item]:
     """The items, with their images out of memory. Text alone makes no shelf."""
     for item in items:
         yield item._replace(image=shelf().put(item.image)) if item.image else item
@@ -203,7 +209,7 @@ def replacements(sources: Sources) -> Iterable[Batch]:
     if not isinstance(sources, Sized):
         return groups
     shelf = functools.cache(ImageShelf)
-    return [Batch(list(_shelved(items, shelf)), replaced) for items, replaced in groups]
+    return [Batch(list(shelved(items, shelf)), replaced) for items, replaced in groups]
 
 
 def _checked_groups(pairs: Iterable[tuple[str, Iterable[Passage]]]) -> Iterator[Batch]:
@@ -223,7 +229,7 @@ def _replacement(pair: tuple[str, Iterable[Passage]]) -> Batch:
         raise TypeError("replace takes a dict from each source to its passages, or such pairs.")
     name, passages = pair
     source = limits.check_text(name, "A source", limits.ID_CHARACTERS)
-    items = _checked(passages, f" of {source!r}")
+    items = shelved(_checked(passages, f" of {source!r}"), functools.cache(ImageShelf))
     return Batch([item._replace(row=item.row._replace(source=source)) for item in items], [source])
 
 

@@ -20,7 +20,7 @@ from colplug.snapshots.read_size import ReadSize
 from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.rows import Row
-from colplug.storage.table import images_of, packed_of, rows_of
+from colplug.storage.table import IMAGE, images_of, packed_of, rows_of
 from colplug.utils.array_files import scratch_folder
 from colplug.utils.arrays import Ints
 
@@ -90,7 +90,7 @@ class Spool:
             stop = start + self._read_size.rows_within(lengths[start:], _PART_VECTORS)
             data = snapshot.read(slots[start:stop], [*contents, *snapshot.table.vector_columns])
             self._read_size.observe(len(data), data.select(contents).nbytes)
-            self.has_images |= any(images_of(data))
+            self.has_images |= IMAGE in contents and data[IMAGE].null_count < len(data)
             part = self._write(data)
             for row, passage_id in enumerate(data["id"].to_pylist()):
                 yield _Spooled(passage_id, part, row)

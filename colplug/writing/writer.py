@@ -29,7 +29,12 @@ from colplug.storage.rows import Row
 from colplug.storage.table import Contents, Table, new_schema, record_of
 from colplug.utils.arrays import Ints, Mask
 from colplug.writing.batches import Batch, Item, batches_of
-from colplug.writing.images import add_image_column, need_visual_model, with_kept_images
+from colplug.writing.images import (
+    add_image_column,
+    need_visual_model,
+    shelved_images,
+    with_kept_images,
+)
 from colplug.writing.maintenance import Maintenance
 from colplug.writing.vectors import Advance, ByDigest, pack_items, stored_vectors
 
@@ -122,9 +127,8 @@ class Writer:
         terms = _Terms(scope, replaceable, packed_for)
         ids: list[str] = []
         with _progress(total) as advance:
-            for batch in batches_of(groups):
+            for batch in batches_of(with_kept_images(groups, self.tracker, scope)):
                 distinct = list({item.row.id: item for item in batch.items}.values())
-                distinct = self._with_kept_images(distinct, scope)
                 advance(len(batch.items) - len(distinct))
                 spared = self._write(Batch(distinct, batch.replaced), terms, advance)
                 ids += [item.row.id for item in batch.items if item.row.id not in spared]
@@ -150,7 +154,7 @@ class Writer:
             if not rows:
                 return snapshot, None
             packed = snapshot.vectors(slots).compact()
-            return snapshot, Contents(rows, packed, snapshot.images(slots))
+            return snapshot, Contents(rows, packed, shelved_images(snapshot, slots))
 
         with self._backend.lock():
             snapshot, contents = self.tracker.read(plan)
@@ -207,11 +211,6 @@ class Writer:
                 return plan.spared
         # The table was made anew while the batch was encoded.
         return self._write(batch, terms, lambda _: None)
-
-    def _with_kept_images(self, items: list[Item], scope: Filter | None) -> list[Item]:
-        if not any(item.row.image_digest for item in items):
-            return items
-        return self.tracker.read(lambda snapshot: with_kept_images(snapshot, items, scope))
 
     def _table_for(self, items: list[Item]) -> Table:
         """The table, once it has the dimension, the model revision and the columns for these."""

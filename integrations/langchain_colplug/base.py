@@ -130,7 +130,7 @@ class StandardStore(VectorStore):
     ) -> list[str]:
         """Add or replace documents. An id in `ids` comes before the document's own."""
         self._check_arguments(kwargs, arguments.ADD, "add_documents")
-        return self._add(to_passages(documents, ids))
+        return self._add(to_passages(documents, ids, self._collection))
 
     def _add(
         self, passages: Iterable[Passage], vectors: list[ArrayLike] | None = None

@@ -6,9 +6,15 @@ from typing import Any
 from langchain_core.documents import Document
 
 from colplug import Collection, Passage, limits
-from colplug.adapters import StoredImage
+from colplug.adapters import StoredImage, like
 from colplug.filters import Filter, Predicate, all_of, parse_filter
-from langchain_colplug.images import AS_CHROMA, ImageDocument, image_fields, image_in
+from langchain_colplug.images import (
+    AS_CHROMA,
+    ImageDocument,
+    has_text_layer,
+    image_fields,
+    image_in,
+)
 
 DocumentFilter = Filter | Mapping[str, Any] | Callable[[Any], object]
 """A dict, a tree from `colplug.filters`, or a function of a document or of its metadata."""
@@ -29,7 +35,7 @@ def _to_document(passage: Passage, image: StoredImage | None) -> Document:
 
 
 def to_passages(
-    documents: Iterable[Document], ids: Iterable[str | None] | None
+    documents: Iterable[Document], ids: Iterable[str | None] | None, collection: Collection
 ) -> Iterable[Passage]:
     """Unchecked passages. A list stays a list, so that the core checks it whole before writing."""
     if isinstance(documents, Document):  # It can be iterated, over its fields.
@@ -43,11 +49,13 @@ def to_passages(
         pairs = ((document, None) for document in documents)
     else:
         pairs = zip(documents, limits.check_many(ids, "ids"), strict=True)
-    passages = (_to_passage(index, *pair) for index, pair in enumerate(pairs))
-    return list(passages) if isinstance(documents, Sized) else passages
+    passages = (_to_passage(index, *pair, collection) for index, pair in enumerate(pairs))
+    return like(documents, passages)
 
 
-def _to_passage(index: int, document: Document, given_id: str | None) -> Passage:
+def _to_passage(
+    index: int, document: Document, given_id: str | None, collection: Collection
+) -> Passage:
     if not isinstance(document, Document):
         raise TypeError(f"Item {index} must be a Document, not a {type(document).__name__}.")
     fields: dict[str, Any] = {"text": document.page_content, "metadata": document.metadata}
@@ -56,9 +64,10 @@ def _to_passage(index: int, document: Document, given_id: str | None) -> Passage
     elif document.id:
         fields["id"] = document.id
     fields["extras"] = {}
-    if isinstance(document, ImageDocument):
-        fields["image"] = image_in(document)
-        if document.page_content == document.base64:
+    image = image_in(document)
+    if image and (isinstance(document, ImageDocument) or collection.is_visual):
+        fields["image"] = image
+        if not has_text_layer(document):
             fields |= {"text": "", "extras": AS_CHROMA}
     return Passage.model_construct(**fields)
 

@@ -1,7 +1,6 @@
 """Documents that have an image. LangChain's own have no place for one."""
 
 import base64
-import binascii
 from typing import Any
 
 from langchain_core.documents import Document
@@ -36,13 +35,18 @@ def image_fields(image: StoredImage) -> dict[str, Any]:
     return {"base64": image.base64, "mime_type": image.mime_type}
 
 
+def has_text_layer(document: Document) -> bool:
+    """For a document with an image: whether its content is text, and not that image's base64."""
+    return isinstance(document, ImageDocument) and document.page_content != document.base64
+
+
 def image_in(document: Document) -> bytes | None:
     """The image of an `ImageDocument`, or of one of Chroma's, whose content is base64."""
     if isinstance(document, ImageDocument):
         return base64.b64decode(document.base64)
-    if not document.page_content.startswith(_BASE64_STARTS):
+    if not str(document.page_content).startswith(_BASE64_STARTS):
         return None
     try:
         return base64.b64decode(document.page_content, validate=True)
-    except binascii.Error, ValueError:
+    except ValueError:
         return None

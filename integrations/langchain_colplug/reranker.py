@@ -9,7 +9,7 @@ from langchain_core.documents import BaseDocumentCompressor, Document
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from colplug import Encoder, Reranker
-from langchain_colplug.images import ImageDocument, image_in
+from langchain_colplug.images import has_text_layer, image_in
 
 
 class ColplugReranker(BaseDocumentCompressor):
@@ -42,8 +42,7 @@ class ColplugReranker(BaseDocumentCompressor):
         image = image_in(document)
         if image is None:
             return document.page_content
-        is_page = isinstance(document, ImageDocument) and document.page_content != document.base64
-        if is_page and not self._reranker.encoder.is_visual_model:
+        if has_text_layer(document) and not self._reranker.encoder.is_visual_model:
             return document.page_content
         return image
 

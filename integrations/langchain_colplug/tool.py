@@ -117,11 +117,10 @@ def _content_of(answer: Answer) -> str | list[dict[str, Any]]:
     """The answer's JSON, and after it a block for each of its images."""
     if not answer.attachments:
         return str(answer)
-    blocks = [{"type": "text", "text": str(answer)}]
-    for attachment in answer.attachments:
-        blocks.append({"type": "text", "text": attachment.caption})
-        blocks.append({"type": "image", **image_fields(attachment.image)})
-    return blocks
+    return answer.blocks(
+        lambda text: {"type": "text", "text": text},
+        lambda image: {"type": "image", **image_fields(image)},
+    )
 
 
 def _documents_in(answer: object) -> list[Document]:

@@ -8,10 +8,18 @@ from langchain_core.documents import Document
 from langchain_core.runnables import run_in_executor
 from numpy.typing import ArrayLike
 
-from colplug import limits
-from colplug.adapters import DEFAULT_NAME, IN_MEMORY, ImageLike, Uri, image_passages_of, passages_of
+from colplug import Passage, limits
+from colplug.adapters import (
+    DEFAULT_NAME,
+    IN_MEMORY,
+    ImageLike,
+    Uri,
+    image_passages_of,
+    like,
+    passages_of,
+)
 from langchain_colplug.base import Embedding, Ids, Metadatas, Scored, StandardStore, documents_of
-from langchain_colplug.convert import DocumentFilter, to_tree
+from langchain_colplug.convert import DocumentFilter, to_documents, to_tree
 from langchain_colplug.images import AS_CHROMA
 
 if TYPE_CHECKING:
@@ -65,13 +73,16 @@ class ColplugVectorStore(StandardStore):
         found = self._collection.find(tree, limit=limit, offset=offset or 0)
         return {
             "ids": [each.id for each in found],
-            "documents": [each.text for each in found] if "documents" in included else None,
+            "documents": list(map(self._content, found)) if "documents" in included else None,
             "metadatas": [each.metadata for each in found] if "metadatas" in included else None,
             "embeddings": None,
             "uris": None,
             "data": None,
             "included": included,
         }
+
+    def _content(self, passage: Passage) -> str:
+        return passage.text or to_documents([passage], self._collection)[0].page_content
 
     def add_images(
         self, uris: Iterable[ImageLike], metadatas: Metadatas = None, ids: Ids = None
@@ -82,7 +93,7 @@ class ColplugVectorStore(StandardStore):
         """
         passages = image_passages_of(uris, None, ids, metadatas)
         marked = (passage.model_copy(update={"extras": AS_CHROMA}) for passage in passages)
-        return self._collection.add_passages(list(marked) if isinstance(passages, list) else marked)
+        return self._add(like(passages, marked))
 
     def similarity_search_by_image(
         self, uri: ImageLike, k: int = 4, filter: DocumentFilter | None = None, **kwargs: Any

@@ -23,6 +23,7 @@ from colplug.utils.locks import Lock
 
 PDFIUM_LOCK = Lock()  # PDFium is not thread-safe, even for different documents.
 PAGE_SIDE = 1_600  # The pixels on the longer side of a rendered page.
+_THINNEST_PAGE = 2 * PAGE_SIDE // limits.IMAGE_ASPECT  # A ribbon is padded to this.
 
 _BROKEN_WORD = re.compile(r"(\w{0,40})[\ufffe\x02](\w{0,40})")  # PDFium's mark for "-" and a break.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
@@ -60,6 +61,8 @@ def read_text_layer(path: Path, most_pages: int) -> Content:
 
 def render(path: Path, shelf: ImageShelf) -> list[StoredImage]:
     """Each page as a viewer shows it, forms included. The same page gives the same bytes."""
+    from PIL import ImageOps
+
     from colplug.images.files import as_jpeg
 
     images = []
@@ -68,8 +71,8 @@ def render(path: Path, shelf: ImageShelf) -> list[StoredImage]:
         for index in range(len(document)):
             with contextlib.closing(document[index]) as page:
                 pixels = page.render(scale=PAGE_SIDE / max(page.get_size())).to_pil()
-                limits.check_image_size(pixels.width, pixels.height, f"{path}: page {index + 1}")
-                images.append(shelf.put(as_jpeg(pixels)))
+                size = max(pixels.width, _THINNEST_PAGE), max(pixels.height, _THINNEST_PAGE)
+                images.append(shelf.put(as_jpeg(ImageOps.pad(pixels, size, color="white"))))
     return images
 
 

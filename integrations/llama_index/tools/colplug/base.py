@@ -81,9 +81,7 @@ def _with_images[Kind: Answer](answer: Kind) -> Kind | _Blocks:
     """The answer, or if it has images the blocks that show a model its JSON and then those."""
     if not answer.attachments:
         return answer
-    blocks: _Blocks = [TextBlock(text=str(answer))]
-    for attachment in answer.attachments:
-        image = attachment.image
-        blocks.append(TextBlock(text=attachment.caption))
-        blocks.append(ImageBlock(image=image.base64.encode(), image_mimetype=image.mime_type))
-    return blocks
+    return answer.blocks(
+        lambda text: TextBlock(text=text),
+        lambda image: ImageBlock(image=image.base64.encode(), image_mimetype=image.mime_type),
+    )

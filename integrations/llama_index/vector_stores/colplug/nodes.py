@@ -47,9 +47,11 @@ def to_passages(nodes: Iterable[BaseNode], collection: Collection) -> list[Passa
     passages = []
     for node in nodes:
         passage = to_passage(node)
-        if has_image(node) and collection.is_visual:
+        if has_image(node) and (collection.is_visual or collection.settings.images):
             saved = passage.extras[_EXTRAS]
             saved.pop("image", None)  # The table has a column for it.
+            if str(saved.get("image_url")).startswith("data:"):
+                del saved["image_url"]
             saved.get("image_resource", {}).pop("data", None)
             passage = passage.model_copy(update={"image": image_in(node)})
         passages.append(passage)
