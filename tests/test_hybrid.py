@@ -4,6 +4,7 @@ import pytest
 from colplug import Collection, Passage
 from colplug.index import budget
 from colplug.passages import RELEVANT_SCORE
+from colplug.search.chance import chance_margin
 from tests import checkpoints
 
 TEXTS = {
@@ -88,7 +89,14 @@ def test_the_score_is_the_documented_formula(colbert):
     [words] = kb.search(question, 1, mode="text")
     [hit] = kb.search(question, 1)
     assert (hit.id, words.id) == ("pump", "pump")
-    assert hit.score == pytest.approx(2 / 3 * relevance + words.score / 3, abs=2e-3)
+    mix = 2 / 3 * relevance + words.score / 3
+    margin = 0.28 / 5**0.5
+    assert hit.score == pytest.approx((mix - margin) / (1 - margin), abs=2e-3)
+
+
+def test_the_margin_for_chance_counts_words_in_any_script():
+    assert chance_margin("one", "a model") == chance_margin("one two three four", "a model")
+    assert chance_margin("退款" * 9, "a model") == chance_margin("word " * 9, "a model") == 0.28 / 3
 
 
 def test_a_score_does_not_depend_on_the_other_candidates(manual):

@@ -9,7 +9,10 @@ the token's weight and `best` for its best match in a passage:
 That is 0 for unrelated text and 1 if every token is matched perfectly, and it is still a weighted
 MaxSim, less a constant. BM25 runs from 0 to 1 too, and the hybrid score is their mix:
 
-    score = model_share * relevance + (1 - model_share) * bm25
+    mix = model_share * relevance + (1 - model_share) * bm25
+    score = (mix - margin) / (1 - margin)
+
+The margin is what the query can score by `chance`. It changes no order.
 
 So it is a MaxSim with reweighted query vectors, plus a number that is known for each passage before
 any is retrieved. One pass over the index can rank by it, and no two lists have to be merged.
@@ -24,6 +27,7 @@ from colplug.index.candidates import NO_BM25
 from colplug.quantization import maxsim
 from colplug.scoring import NO_MATCH
 from colplug.search.background import background_similarity
+from colplug.search.chance import chance_margin
 from colplug.storage.table import Table
 from colplug.utils.arrays import Floats, Ints, TokenVectors
 
@@ -101,10 +105,14 @@ def by_both(
     if not len(vectors):
         return ScoreFormula(bm25_share=1.0, bm25_part=bm25)
     # BM25 takes over the part of the query that the model cannot read.
-    model_share = (1 - BM25_SHARE) * (1 - encoder.unknown_share(text))
-    bm25 *= np.float32(1 - model_share)
-    if model_share == 0:
+    readable = 1 - encoder.unknown_share(text)
+    if readable == 0:
         return ScoreFormula(bm25_share=1.0, bm25_part=bm25)
+    model_share = (1 - BM25_SHARE) * readable
+    margin = chance_margin(text, table.settings.model) * readable
+    stretch = 1 / (1 - margin)
+    bm25_share = stretch * (1 - model_share)
+    bm25 *= np.float32(bm25_share)
 
     query = maxsim.prepare(vectors, table.codec)
     weights = _norms(vectors)
@@ -112,14 +120,14 @@ def by_both(
     background = weighted_background / np.maximum(weights, _LEAST_WEIGHT)  # b
     headroom = np.maximum(1 - background, _LEAST_HEADROOM)  # 1 - b
     # A query vector holds its w already. Its gain is the rest of what multiplies `best` above.
-    gains = model_share * headroom / np.mean(weights * headroom**2)
-    baselines = gains * weighted_background
+    gains = stretch * model_share * headroom / np.mean(weights * headroom**2)
+    baselines = gains * weighted_background + stretch * margin
     return ScoreFormula(
         query=maxsim.prepare_rotated(query.vectors[: query.tokens] * gains[:, None], table.codec),
         token_weights=gains * weights,
         token_baselines=baselines,
         baseline=float(baselines.mean()),
-        bm25_share=1 - model_share,
+        bm25_share=bm25_share,
         bm25_part=bm25,
     )
 
