@@ -158,7 +158,9 @@ def _victim(folder: Path, seed: int, acknowledge: Connection) -> None:
 
 def kills(folder: Path, rounds: int, seed: int = 0) -> collections.Counter[str]:
     """Kill a writer again and again, and check the table each time. Counts the calls cut short."""
-    rng, context, state = random.Random(seed), _processes(), State()
+    rng = random.Random(seed)
+    context = _processes()
+    state: State = {}
     interrupted: collections.Counter[str] = collections.Counter()
     for number in range(rounds):
         reader, writer = context.Pipe(duplex=False)
@@ -198,7 +200,7 @@ def _check_searches(kb: Collection, state: State, rng: random.Random) -> None:
 def _write(folder: Path, name: str, rounds: int, start: Any) -> State:
     """Returns the rows that this writer alone has written."""
     rng = random.Random(name)
-    own = State()
+    own: State = {}
     start.wait()
     with Collection(folder, model=WordHasher()) as kb:
         for number in range(rounds):
