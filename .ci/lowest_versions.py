@@ -1,7 +1,6 @@
 """Prints each dependency of pyproject.toml pinned to its lower bound, for `pip install -r`.
 
-Names given as arguments are left out. pip then refuses bounds that contradict each other, and
-picks the newest indirect dependencies that fit.
+pip then refuses bounds that contradict each other, and picks the newest indirect ones that fit.
 """
 
 import re
@@ -15,5 +14,4 @@ for requirement in project["dependencies"]:
     if bounded is None:
         sys.exit(f"{requirement!r} in pyproject.toml must start with a lower bound.")
     name, extras, version, marker = bounded.groups(default="")
-    if name not in sys.argv[1:]:
-        sys.stdout.write(f"{name}{extras}=={version}{marker}\n")
+    sys.stdout.write(f"{name}{extras}=={version}{marker}\n")

@@ -111,7 +111,8 @@ def test_unrelated_words_are_not_found(model):
 def test_bm25_has_its_share_of_a_hybrid_score(kb):
     kb.add(["apple river tiger", "apple walnut"], ids=["p", "other"])
     why = kb.explain("tiger zebra", "p")
-    assert why.bm25 == pytest.approx(kb.search("tiger zebra", mode="text")[0].score / 3, abs=1e-5)
+    [words] = kb.search("tiger zebra", mode="text")
+    assert why.bm25 == pytest.approx(words.score / 3 / 1.42, abs=1e-5)  # With the discount.
     assert [match.bm25 > 0 for match in why.matches] == [True, False]
     assert "from BM25" in str(why)
     assert "from BM25" not in str(kb.explain("tiger zebra", "p", mode="maxsim"))

@@ -4,7 +4,7 @@ import pytest
 from colplug import Collection, Passage
 from colplug.index import budget
 from colplug.passages import RELEVANT_SCORE
-from colplug.search.chance import chance_margin
+from colplug.search.chance import chance_discount
 from tests import checkpoints
 
 TEXTS = {
@@ -90,13 +90,13 @@ def test_the_score_is_the_documented_formula(colbert):
     [hit] = kb.search(question, 1)
     assert (hit.id, words.id) == ("pump", "pump")
     mix = 2 / 3 * relevance + words.score / 3
-    margin = 0.28 / 5**0.5
-    assert hit.score == pytest.approx((mix - margin) / (1 - margin), abs=2e-3)
+    assert hit.score == pytest.approx(mix / (1 + 0.84 / 5**0.5), abs=2e-3)
 
 
-def test_the_margin_for_chance_counts_words_in_any_script():
-    assert chance_margin("one", "a model") == chance_margin("one two three four", "a model")
-    assert chance_margin("退款" * 9, "a model") == chance_margin("word " * 9, "a model") == 0.28 / 3
+def test_the_discount_for_chance_counts_words_in_any_script():
+    assert chance_discount("one", "a model") == chance_discount("one two three four", "a model")
+    for query in ("退款" * 9, "word " * 9):
+        assert chance_discount(query, "a model") == pytest.approx(1 / 1.28)
 
 
 def test_a_score_does_not_depend_on_the_other_candidates(manual):
@@ -150,7 +150,7 @@ def test_a_passage_with_no_vectors_is_still_found_by_its_words(kb):
         [Passage(id="bare", text="walnut")], vectors=[np.zeros((0, kb.settings.dimension))]
     )
     [hit] = kb.search("walnut", filter={"$id": "bare"})
-    assert hit.score == pytest.approx(kb.search("walnut", mode="text")[0].score / 3)
+    assert hit.score == pytest.approx(kb.search("walnut", mode="text")[0].score / 3 / 1.42)
 
 
 @pytest.mark.parametrize("scan_entries", [budget.SCAN_ENTRIES, 1_000])

@@ -9,10 +9,9 @@ the token's weight and `best` for its best match in a passage:
 That is 0 for unrelated text and 1 if every token is matched perfectly, and it is still a weighted
 MaxSim, less a constant. BM25 runs from 0 to 1 too, and the hybrid score is their mix:
 
-    mix = model_share * relevance + (1 - model_share) * bm25
-    score = (mix - margin) / (1 - margin)
+    score = discount * (model_share * relevance + (1 - model_share) * bm25)
 
-The margin is what the query can score by `chance`. It changes no order.
+The discount, from `chance`, is the same for all passages.
 
 So it is a MaxSim with reweighted query vectors, plus a number that is known for each passage before
 any is retrieved. One pass over the index can rank by it, and no two lists have to be merged.
@@ -27,7 +26,7 @@ from colplug.index.candidates import NO_BM25
 from colplug.quantization import maxsim
 from colplug.scoring import NO_MATCH
 from colplug.search.background import background_similarity
-from colplug.search.chance import chance_margin
+from colplug.search.chance import chance_discount
 from colplug.storage.table import Table
 from colplug.utils.arrays import Floats, Ints, TokenVectors
 
@@ -109,9 +108,8 @@ def by_both(
     if readable == 0:
         return ScoreFormula(bm25_share=1.0, bm25_part=bm25)
     model_share = (1 - BM25_SHARE) * readable
-    margin = chance_margin(text, table.settings.model) * readable
-    stretch = 1 / (1 - margin)
-    bm25_share = stretch * (1 - model_share)
+    discount = chance_discount(text, table.settings.model) ** readable
+    bm25_share = discount * (1 - model_share)
     bm25 *= np.float32(bm25_share)
 
     query = maxsim.prepare(vectors, table.codec)
@@ -120,8 +118,8 @@ def by_both(
     background = weighted_background / np.maximum(weights, _LEAST_WEIGHT)  # b
     headroom = np.maximum(1 - background, _LEAST_HEADROOM)  # 1 - b
     # A query vector holds its w already. Its gain is the rest of what multiplies `best` above.
-    gains = stretch * model_share * headroom / np.mean(weights * headroom**2)
-    baselines = gains * weighted_background + stretch * margin
+    gains = discount * model_share * headroom / np.mean(weights * headroom**2)
+    baselines = gains * weighted_background
     return ScoreFormula(
         query=maxsim.prepare_rotated(query.vectors[: query.tokens] * gains[:, None], table.codec),
         token_weights=gains * weights,

@@ -14,7 +14,11 @@ class _LastingExecutor(ThreadPoolExecutor):
     """Runs jobs on plain threads. asyncio accepts only this base class, which is otherwise idle."""
 
     def submit(self, work: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
-        return submit_ungated(functools.partial(work, *arguments, **named))
+        loop = asyncio.get_running_loop()
+        future = submit_ungated(functools.partial(work, *arguments, **named))
+        # Under gevent every thread seems to be the loop's own, so asyncio would not wake the loop.
+        future.add_done_callback(lambda _: loop.call_soon_threadsafe(lambda: None))
+        return future
 
 
 def prepare_lancedb() -> None:
