@@ -1,9 +1,11 @@
 import os
 
 import pytest
+from huggingface_hub import constants
 from hypothesis import settings
 
 from colplug import Collection, Encoder
+from colplug.encoding.hub import LONGEST_TIMEOUT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -12,6 +14,11 @@ settings.load_profile("seeded")
 for name in ("OPENAI_API_KEY", "IS_TESTING", "LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2"):
     os.environ.pop(name, None)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+# Some tests and examples download models without colplug, and so without its bound on the timeout.
+if constants.HF_HUB_ETAG_TIMEOUT > LONGEST_TIMEOUT:
+    constants.HF_HUB_ETAG_TIMEOUT = LONGEST_TIMEOUT
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(LONGEST_TIMEOUT)
 
 
 @pytest.fixture(scope="session")

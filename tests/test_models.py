@@ -314,6 +314,7 @@ def test_trusted_code_in_a_second_repository_and_a_chat_template_are_downloaded(
         environment = {name: value for name, value in os.environ.items() if name[:3] != "HF_"}
         environment |= {
             "HF_ENDPOINT": address,
+            "HF_HUB_ETAG_TIMEOUT": str(10**10),  # More than a socket can wait.
             "HF_HOME": str(tmp_path / "home"),
             "COLPLUG_CACHE": str(tmp_path / "cache"),
             "NO_PROXY": "127.0.0.1",

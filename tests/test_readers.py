@@ -327,6 +327,17 @@ def test_slides_keep_their_numbers(read):
     ]
 
 
+def test_slides_keep_the_words_in_freely_drawn_shapes(read):
+    deck = pptx.Presentation()
+    shapes = deck.slides.add_slide(deck.slide_layouts[6]).shapes
+    for text in ("Bavaria", "", "<a:custGeom> Saxony"):
+        outline = shapes.build_freeform().add_line_segments([(9, 0), (9, 9)])
+        outline.convert_to_shape().text_frame.text = text
+    file = io.BytesIO()
+    deck.save(file)
+    assert [p.text for p in read("a.pptx", file.getvalue())] == ["Bavaria\n\n<a:custGeom> Saxony"]
+
+
 def test_slides_lose_a_footer_that_was_typed_into_a_box(read):
     deck = pptx.Presentation()
     bottom = deck.slide_height - 100

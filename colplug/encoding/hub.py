@@ -11,8 +11,11 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from colplug.errors import ModelError
 from colplug.utils.locks import RLock
 
+LONGEST_TIMEOUT = 2_000_000
+"""In seconds. People set a larger number to mean for ever, which overflows in the HTTP client."""
+
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
-_telemetry_lock = RLock()
+_settings_lock = RLock()
 
 
 def snapshot_folder(name: str, revision: str | None) -> Path:
@@ -37,21 +40,25 @@ def download(name: str, commit: str, patterns: list[str], *, show_progress: bool
 
 
 @contextlib.contextmanager
-def without_telemetry() -> Iterator[None]:
-    """Turn the hub client's telemetry off, and leave the application's own setting as it was."""
-    with _telemetry_lock:
-        previous = constants.HF_HUB_DISABLE_TELEMETRY
+def client_settings() -> Iterator[None]:
+    """Turn the hub client's telemetry off and bound its timeout, for one block.
+
+    The application's own settings are put back afterwards.
+    """
+    with _settings_lock:
+        previous = constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_ETAG_TIMEOUT
         constants.HF_HUB_DISABLE_TELEMETRY = True
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT)
         try:
             yield
         finally:
-            constants.HF_HUB_DISABLE_TELEMETRY = previous
+            constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_ETAG_TIMEOUT = previous
 
 
 @contextlib.contextmanager
 def _downloading(name: str) -> Iterator[None]:
     try:
-        with without_telemetry():
+        with client_settings():
             yield
     except Exception as error:
         raise ModelError(

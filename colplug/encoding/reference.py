@@ -84,7 +84,7 @@ def load_pipeline(checkpoint: Checkpoint, device: str, dtype: torch.dtype) -> An
     folder = checkpoint.fetch()
     pipeline_class = SentenceTransformer if checkpoint.kind == "embedding" else MultiVectorEncoder
     try:
-        with hub.without_telemetry(), _collected_notes() as notes:
+        with hub.client_settings(), _collected_notes() as notes:
             pipeline: Any = pipeline_class(
                 str(folder),
                 device=device,

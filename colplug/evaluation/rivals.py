@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
+from colplug.encoding import hub
 from colplug.utils.arrays import Floats
 
 logger = logging.getLogger(__name__)
@@ -23,8 +24,9 @@ class Dense:
 
     def __init__(self, model: str, reranker: str | None = None) -> None:
         self._name = model
-        self._model = SentenceTransformer(model)
-        self._reranker = CrossEncoder(reranker) if reranker else None
+        with hub.client_settings():
+            self._model = SentenceTransformer(model)
+            self._reranker = CrossEncoder(reranker) if reranker else None
         self._cosine = self._model.similarity_fn_name == "cosine"
         self._passages: dict[str, str] = {}
         self._ids: list[str] = []

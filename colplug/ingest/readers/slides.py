@@ -2,6 +2,7 @@
 
 import collections
 import io
+import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -32,12 +33,15 @@ _RUNNING = {
 }
 _MARGIN = 0.1  # The share of a slide's height, at each end, in which a running line can stand.
 _FEWEST_REPEATS = 3
+_OUTLINE_START = b"<a:custGeom>"  # The points of a freely drawn shape.
+_OUTLINE_END = b"</a:custGeom>"
+_WORDLESS_SHAPES = ".//p:sp[not(.//a:t or .//p:ph)] | .//p:cxnSp"
 
-_MarginKey = tuple[int, str]  # A text box's top, and its text without the slide's number.
+type _MarginKey = tuple[int, str]  # A text box's top, and its text without the slide's number.
 
 
 def read_slides(path: Path, options: Options) -> Content:
-    deck = pptx.Presentation(io.BytesIO(read_archive(path)))
+    deck = _open_without_drawings(read_archive(path))
     blocks: list[Block] = []
     titles: list[str] = []
     only_pictures: list[int] = []
@@ -67,6 +71,23 @@ def read_slides(path: Path, options: Options) -> Content:
     if only_pictures:
         omitted = f"there are only pictures on {numbers_in_words('slide', only_pictures)}."
     return Content(blocks, titles[0] if titles else None, omitted)
+
+
+def _open_without_drawings(data: bytes) -> Any:
+    """The presentation, less its line art. A map or an imported PDF can be 99% of that."""
+    slim = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(slim, "w") as target:
+        for member in source.infolist():
+            content = source.read(member)
+            if member.filename.endswith(".xml"):
+                start, *rest = content.split(_OUTLINE_START)
+                content = b"".join([start, *(part.partition(_OUTLINE_END)[2] for part in rest)])
+            target.writestr(member.filename, content)
+    deck: Any = pptx.Presentation(slim)
+    for slide in deck.slides:
+        for shape in slide.element.xpath(_WORDLESS_SHAPES):
+            shape.getparent().remove(shape)
+    return deck
 
 
 def _running_boxes(deck: Any) -> set[tuple[int, int]]:
