@@ -1,6 +1,5 @@
 """Candidate generation against `colplug.scoring`, its oracle in plain NumPy."""
 
-import dataclasses
 
 import numpy as np
 import pytest
@@ -24,7 +23,7 @@ CODEC = Codec("float16", 64, ())
 
 def budget(**changes):
     usual = SearchBudget.for_query(5, effort=1, matching=400, passages=400, mean_length=40)
-    return dataclasses.replace(usual, **{"min_rescored": 10} | changes)
+    return usual._replace(**{"min_rescored": 10} | changes)
 
 
 def indexed(entries, offsets, means):

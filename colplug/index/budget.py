@@ -4,7 +4,7 @@ The numbers were fitted on SciFact and SQuAD with `benchmarks.search`, and on si
 up to a million passages with `benchmarks.scale`.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from colplug.utils.parallel import cores
 
@@ -38,8 +38,7 @@ _USUAL_RESCORED = _BASE_RESCORED + _RESCORED_PER_HIT * _USUAL_K  # These count t
 _MISSED_SHARE = 0.02  # Of the best k, what may be expected to stay unscored.
 
 
-@dataclass(frozen=True)
-class SearchBudget:
+class SearchBudget(NamedTuple):
     """The limits of one search, in the order of its stages."""
 
     k: int
@@ -78,12 +77,13 @@ class SearchBudget:
 
         growth = effort * (passages / _REFERENCE_PASSAGES) ** _GROWTH_EXPONENT
         least_input = _LEAST_NARROWING * candidates
+        useful_cores = passages // PASSAGES_PER_CORE
         few_vectors = matching * mean_length <= EXHAUSTIVE_VECTORS
         few_passages = matching <= _LEAST_NARROWING * min_rescored
         return cls(
             k=k,
             exhaustive=few_vectors or few_passages,
-            cores=max(1, min(cores(), passages // PASSAGES_PER_CORE)),
+            cores=min(cores(), useful_cores) if useful_cores > 1 else 1,
             scan_entries=int(SCAN_ENTRIES * effort),
             postings_per_token=max(int(_POSTINGS_PER_TOKEN * growth), least_input),
             max_scored_by_mean=max(int(_SCORED_BY_MEAN * growth), least_input),

@@ -69,7 +69,7 @@ def prepare(vectors: TokenVectors, codec: Codec) -> PreparedQuery:
     """A query of (tokens, dimension) vectors, ready to be scored. Their norms need not be 1."""
     if not codec.spec.quantized:
         return prepare_rotated(codec.rotate(vectors), codec)
-    plain = np.require(vectors, np.float32, ["C", "W"])
+    plain = np.array(vectors, np.float32, order="C")
     arrays = _rotate_and_prepare(plain, codec.rotation, codec.bits, codec.code_bytes)
     return PreparedQuery(len(vectors), *arrays)
 

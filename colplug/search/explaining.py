@@ -90,7 +90,7 @@ def _model_matches(
         spans=encoder.query_spans(question.text),
         background=background_similarity(scored, encoder, table) / lengths,
         weights=lengths / np.float32(scored.tokens),
-        baselines=formula.token_baselines / np.float32(scored.tokens),
+        baselines=np.full_like(lengths, formula.token_baselines) / np.float32(scored.tokens),
     )
     packed = snapshot.vectors(slots, remember=True)
     passages = (

@@ -17,7 +17,7 @@ So it is a MaxSim with reweighted query vectors, plus a number that is known for
 any is retrieved. One pass over the index can rank by it, and no two lists have to be merged.
 """
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,37 +39,49 @@ _FLOAT_ROUNDING = 0.002
 _CODE_ROUNDING = 0.05
 
 
-def _nothing() -> Floats:
-    return NO_BM25
-
-
-@dataclass(frozen=True)
-class ScoreFormula:
+class ScoreFormula(NamedTuple):
     """How one query scores a passage: `MaxSim / tokens - baseline + bm25_part`."""
 
     query: maxsim.PreparedQuery | None = None
     """None where the model has no say: in text search, or if it knows no word of the query."""
-    token_weights: Floats = field(default_factory=_nothing)
-    """The norm of each query vector."""
-    token_baselines: Floats = field(default_factory=_nothing)
+    token_baselines: Floats | float = 0.0
     """For each query vector, the dot product that counts as no match. `baseline` is their mean."""
     baseline: float = 0.0
     bm25_share: float = 0.0
-    bm25_part: Floats = field(default_factory=_nothing)
+    bm25_part: Floats = NO_BM25
     """For each slot, its BM25 score times `bm25_share`."""
     padding_score: float | None = 0.0
     """For passages that match nothing, and only make up the k. With None, none is returned."""
     lowest_score: float = 0.0
     overshoot: float = np.inf
-    """A score that passes 1 by no more than this is brought back to 1."""
+    """A score that passes 1 by no more than this is brought back to 1, unless `is_unbounded`."""
+    given_vectors: TokenVectors | None = None
+    """The query's vectors, where they are scored as they are."""
+
+    @property
+    def token_weights(self) -> Floats:
+        """The norm of each query vector, as it is scored."""
+        assert self.query is not None
+        return _norms(self.query.vectors[: self.query.tokens])
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether the query's vectors are so long that a score can truly pass 1."""
+        vectors = self.given_vectors
+        return vectors is not None and bool(_norms(vectors).mean() > 1 + _FLOAT_ROUNDING)
 
     def bm25_part_of(self, slots: Ints) -> Floats:
         return self.bm25_part[slots] if len(self.bm25_part) else np.zeros(len(slots), np.float32)
 
     def clip(self, scores: Floats) -> Floats:
-        """The scores, held within the range of their mode."""
-        scores = np.maximum(scores, np.float32(self.lowest_score))
-        return np.where(scores <= 1 + self.overshoot, np.minimum(scores, 1), scores)
+        """Scores that are in order, best first, held within the range of their mode."""
+        if not len(scores):
+            return scores
+        if scores[-1] < self.lowest_score:
+            scores = np.maximum(scores, np.float32(self.lowest_score))
+        if scores[0] > 1 and not self.is_unbounded:
+            scores = np.where(scores <= 1 + self.overshoot, np.minimum(scores, 1), scores)
+        return scores
 
 
 LISTING = ScoreFormula()
@@ -80,15 +92,12 @@ def by_maxsim(vectors: TokenVectors, table: Table) -> ScoreFormula:
     """Plain MaxSim over the number of query vectors."""
     if not len(vectors):
         return LISTING
-    weights = _norms(vectors)
-    rounding = _CODE_ROUNDING if table.codec.spec.quantized else _FLOAT_ROUNDING
     return ScoreFormula(
         query=maxsim.prepare(vectors, table.codec),
-        token_weights=weights,
-        token_baselines=np.zeros_like(weights),
         padding_score=NO_MATCH,
         lowest_score=-np.inf,
-        overshoot=rounding if weights.mean() <= 1 + _FLOAT_ROUNDING else 0,
+        overshoot=_CODE_ROUNDING if table.codec.spec.quantized else _FLOAT_ROUNDING,
+        given_vectors=vectors,
     )
 
 
@@ -122,7 +131,6 @@ def by_both(
     baselines = gains * weighted_background
     return ScoreFormula(
         query=maxsim.prepare_rotated(query.vectors[: query.tokens] * gains[:, None], table.codec),
-        token_weights=gains * weights,
         token_baselines=baselines,
         baseline=float(baselines.mean()),
         bm25_share=bm25_share,

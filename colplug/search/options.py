@@ -44,10 +44,13 @@ class _Count(BaseModel):
 
 
 _OPTIONS = TypeAdapter(SearchOptions)
+_DEFAULTS = _OPTIONS.validate_python({})
 
 
 def checked_options(given: SearchOptions) -> SearchOptions:
     """The options, validated, with a default for each that is left out."""
+    if not given:
+        return _DEFAULTS.copy()
     if unknown := given.keys() - SearchOptions.__annotations__.keys():
         raise TypeError(
             f"A search has no option {min(unknown)!r}. It takes k, filter, "
@@ -57,4 +60,4 @@ def checked_options(given: SearchOptions) -> SearchOptions:
 
 
 def checked_k(k: int) -> int:
-    return _Count(k=k).k
+    return k if type(k) is int and k >= 1 else _Count(k=k).k

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from colplug import limits
@@ -55,7 +56,7 @@ def question_of(query: Any, name: str, options: SearchOptions, dimension: int | 
         )
     if mode not in (None, "maxsim") or options["highlights"]:
         raise ValueError("Hybrid search, text search and highlights need the query as text.")
-    if is_image(query):
+    if not isinstance(query, np.ndarray) and is_image(query):
         return Question("maxsim", image=checked_image(query, f"The image of {name}"))
     vectors = limits.check_vectors(query, f"The vectors of {name}", limits.QUERY_VECTORS, dimension)
     return Question("maxsim", vectors=vectors)

@@ -3,7 +3,7 @@
 The centroid index gives a shortlist by estimated scores, and MaxSim rescores the top of it.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,7 @@ _SPARE_FROM_MEMORY = 128
 _SPARE_FROM_TABLE = 16
 
 
-@dataclass(frozen=True)
-class Retriever:
+class Retriever(NamedTuple):
     """Finds the best passages of one snapshot for one query."""
 
     snapshot: Snapshot
@@ -47,9 +46,8 @@ class Retriever:
         else:
             with_vectors = snapshot.scorable if mask is snapshot.live else mask & snapshot.scorable
             slots, scores = self._by_maxsim(formula.query, with_vectors, k)
-            found = Ranking(slots, scores - np.float32(formula.baseline))
-            some_lack_vectors = np.count_nonzero(snapshot.scorable) < snapshot.count
-            if some_lack_vectors:
+            found = Ranking(slots, scores - formula.baseline if formula.baseline else scores)
+            if snapshot.some_lack_vectors:
                 found = found.joined(self._by_bm25(mask & ~with_vectors, k))
         slots, scores = found.best(k)
         best = Ranking(slots, formula.clip(scores))

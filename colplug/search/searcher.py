@@ -14,8 +14,7 @@ set of passages is a *mask*, with one boolean for each slot.
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,7 +76,7 @@ class Searcher:
                 self._resolver.check_visual(self._resolver.effective_settings(settings))
             in_scope = snapshot.mask(scope)
             matching = snapshot.mask(tree, in_scope)
-            if not matching.any():
+            if not np.count_nonzero(matching):
                 return [[] for _ in questions]
             search = self._start(snapshot, in_scope, questions, options)
             encoded = search.encode(questions)
@@ -141,8 +140,7 @@ class Searcher:
         return _Search(snapshot, self._indexes, encoder, in_scope, options)
 
 
-@dataclass(frozen=True)
-class _Search:
+class _Search(NamedTuple):
     """The stages, over one snapshot. The queries of one call share it."""
 
     snapshot: Snapshot

@@ -60,6 +60,10 @@ class Slots:
         """The live rows that have vectors."""
         return self.live & (self.lengths > 0)
 
+    @functools.cached_property
+    def some_lack_vectors(self) -> bool:
+        return int(np.count_nonzero(self.scorable)) < self.count
+
     @property
     def last_stamp(self) -> int:
         return int(self.stamps[-1]) if self.size else 0
@@ -116,11 +120,8 @@ class PerSlot(ABC):
         self._known = GrowableArray(np.ones(0, bool))  # False for a row that was gone when reached.
         self._version = 0  # The newest that it was extended from.
         self._half_done = False
-
-    @property
-    def size(self) -> int:
+        self.size = 0
         """How many slots it covers."""
-        return len(self._known)
 
     def catch_up(self, slots: Slots) -> None:
         """Cover all of `slots`. Raises `StaleError` if one of its live rows was skipped as gone."""
@@ -141,6 +142,7 @@ class PerSlot(ABC):
     def _restored(self, slots: Slots, known: Mask) -> None:
         """Note that the first slots were loaded from a file, which had those that are `known`."""
         self._known.extend(known.copy())
+        self.size = len(self._known)
         self._version = slots.table.version
 
     def _step(self, slots: Slots, stop: int) -> None:
@@ -160,6 +162,7 @@ class PerSlot(ABC):
             self._half_done = False
             raise
         self._known.extend(live.copy())
+        self.size = len(self._known)
         self._half_done = False
 
     def _step_ends(self, slots: Slots) -> Iterator[int]:

@@ -87,6 +87,8 @@ def dump(metadata: object, what: str) -> str:
 
 def load(saved: str) -> dict[str, Any]:
     """The metadata that `dump` was given."""
+    if saved == "{}":
+        return {}
     metadata: dict[str, Any] = orjson.loads(saved)
     return _restore(metadata) if _TAG in saved else metadata
 

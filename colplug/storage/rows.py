@@ -1,6 +1,7 @@
 """A passage in the form in which it is stored."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from colplug import limits
@@ -15,6 +16,10 @@ GIVEN_IMAGE = f"image+vectors{IMAGE_MARK}"
 
 _DIGEST_CHARACTERS = 32
 _ROW_OVERHEAD_BYTES = 500  # Of the tuple, and of its strings' headers.
+
+# These take half the time of the classes' constructors, which counts in a search of a millisecond.
+_validate_passage: Callable[[object], Passage] = Passage.__pydantic_validator__.validate_python
+_validate_hit: Callable[[object], Hit] = Hit.__pydantic_validator__.validate_python
 
 
 class Row(NamedTuple):
@@ -56,7 +61,7 @@ class Row(NamedTuple):
 
     @property
     def image_digest(self) -> str | None:
-        return (self.digest or "").partition(IMAGE_MARK)[2] or None
+        return self.digest and (self.digest.partition(IMAGE_MARK)[2] or None)
 
     @property
     def is_encoded(self) -> bool:
@@ -79,10 +84,12 @@ class Row(NamedTuple):
         return _ROW_OVERHEAD_BYTES + sum(map(len, filter(None, self)))
 
     def passage(self) -> Passage:
-        return Passage(**self._fields_of_passage())
+        return _validate_passage(self._fields_of_passage())
 
     def hit(self, score: float) -> Hit:
-        return Hit(**self._fields_of_passage(), score=score)
+        fields = self._fields_of_passage()
+        fields["score"] = score
+        return _validate_hit(fields)
 
     def _fields_of_passage(self) -> dict[str, Any]:
         return {

@@ -78,6 +78,8 @@ def plain_array(array: Any) -> Any:
 
 def to_numpy(array: Any) -> np.ndarray[Any, Any]:
     """An array from a tensor on any device, an Arrow value, or a list or object array of rows."""
+    if type(array) is np.ndarray and array.dtype != object:
+        return array
     if isinstance(array, pa.Scalar):
         array = array.as_py()
     if _is_tensor(array):
