@@ -1,6 +1,5 @@
 """Candidate generation against `colplug.scoring`, its oracle in plain NumPy."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given

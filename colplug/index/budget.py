@@ -13,7 +13,8 @@ EXHAUSTIVE_VECTORS = 30_000  # Up to here, scoring every passage is as quick as 
 # Candidate generation. Up to this many (passage, centroid) pairs, which is about 25,000 passages of
 # 120 vectors, scanning them all beats the inverted lists.
 SCAN_ENTRIES = 2_500_000
-PASSAGES_PER_CORE = 200_000  # A search takes one core for each so many passages.
+PASSAGES_PER_CORE = 200_000  # A search takes one core for each so many passages,
+VECTORS_PER_CORE = 250_000  # or for each so many vectors in its shortlist, as pages have many.
 _MIN_CANDIDATES = 1_024
 _MIN_CANDIDATE_VECTORS = 40_000  # Short passages are cheap, so there can be more of them.
 _CANDIDATES_PER_HIT = 8
@@ -77,7 +78,10 @@ class SearchBudget(NamedTuple):
 
         growth = effort * (passages / _REFERENCE_PASSAGES) ** _GROWTH_EXPONENT
         least_input = _LEAST_NARROWING * candidates
-        useful_cores = passages // PASSAGES_PER_CORE
+        useful_cores = max(
+            passages // PASSAGES_PER_CORE,
+            int(min(pool, matching) * mean_length) // VECTORS_PER_CORE,
+        )
         few_vectors = matching * mean_length <= EXHAUSTIVE_VECTORS
         few_passages = matching <= _LEAST_NARROWING * min_rescored
         return cls(

@@ -26,6 +26,7 @@ _ONE_CORE_VECTORS = 4 * EXHAUSTIVE_VECTORS  # Scoring more than this is worth st
 # cost nothing until they are scored, but from the table each has to be read.
 _SPARE_FROM_MEMORY = 128
 _SPARE_FROM_TABLE = 16
+_FEWEST_SHARED = 32  # Fewer candidates than this are not worth sharing among cores.
 
 
 class Retriever(NamedTuple):
@@ -94,18 +95,21 @@ class Retriever(NamedTuple):
         bm25_part = self.formula.bm25_part_of(slots)
         scores = np.empty(len(slots), np.float32)
 
-        scored = 0
-        nearly_certain = 2 * budget.min_rescored  # A large table seldom needs fewer.
-        if budget.cores > 1 and nearly_certain < len(slots):
-            scored = nearly_certain
-            scores[:scored] = (
-                self._score_on_cores(query, slots[:scored], budget.cores) + bm25_part[:scored]
-            )
-
         spare = _SPARE_FROM_MEMORY + 2 * budget.k if snapshot.is_loaded() else _SPARE_FROM_TABLE
-        target = max(min(budget.min_rescored, len(slots)), scored + 1)
+        scored = 0
+        target = max(min(budget.min_rescored, len(slots)), 1)
+        if budget.cores > 1:  # Such a search seldom needs less than twice the sample.
+            target = min(2 * target, len(slots))
         while scored < target:
-            packed = snapshot.vectors(slots[scored : target + spare], remember=True)
+            stop = target + spare
+            if budget.cores > 1 and target - scored > _FEWEST_SHARED:
+                # The cores take a step together. The stop rule then scores one, and decides.
+                stop = min(target, scored + max(scored // 2, 2 * budget.min_rescored))
+                step = slice(scored, stop - 1)
+                scores[step] = self._score_on_cores(query, slots[step], budget.cores)
+                scores[step] += bm25_part[step]
+                scored = step.stop
+            packed = snapshot.vectors(slots[scored:stop], remember=True)
             operands = maxsim.operands(query, packed, codec)
             scored, target = score_until_sure(
                 operands, len(packed.starts), shortlist, bm25_part, scores, scored, budget
