@@ -229,8 +229,9 @@ def _read(kb: Collection, rng: random.Random) -> None:
     assert len({hit.id for hit in hits}) == len(hits)
     for hit in hits[:1]:
         word = hit.text.split()[-1]
-        # Every word shares the part "w" with every other, which scores far less than this.
-        assert all(word in found.text for found in kb.search(word, mode="text", min_score=0.1))
+        # BM25 also matches the parts of "w4". The "w" scores far less than this, but a tag has "4".
+        for found in kb.search(word, mode="text", min_score=0.1):
+            assert word[1:] in found.text, f"{word} found {found.id}, at {found.score:.3f}"
     _check_source(kb)
 
 
