@@ -15,7 +15,7 @@ from PIL import Image
 
 from benchmarks import peers
 from benchmarks.corpus import maxsim_scores, overlap
-from benchmarks.measure import Searcher, race, report, report_machine, run, searcher, timed, warm
+from benchmarks.measure import Searcher, report, report_machine, run, searcher, timed, warm
 from benchmarks.simulation import Simulation
 from colplug import Collection
 from colplug.images.files import as_png
@@ -33,7 +33,8 @@ DIMENSION = 128
 BLANK_SPREAD = 0.02  # In each dimension, around one direction that all blank patches share.
 QUERIES = 500
 EXACT_QUERIES = 50
-PEER_QUERIES = 20
+PEER_QUERIES = 30
+EFFORTS = [*({"effort": effort} for effort in (1, 1.5, 2, 3, 5)), {"exact": True}]
 LANCEDB_SETTINGS = [{"refine_factor": factor} for factor in (None, 5, 20)]
 PLAID_SETTINGS = [
     {"n_ivf_probe": probes, "n_full_scores": scored}
@@ -97,6 +98,22 @@ def peer_searchers(name: str, pages: Array, folder: Path) -> dict[str, Searcher]
     return searchers
 
 
+def match(
+    kb: Collection, truth: list[list[str]], queries: list[Array], wanted: float, peer_ms: float
+) -> None:
+    """Report colplug's least effort, from its default up, that reaches a peer's overlap."""
+    for options in EFFORTS:
+        ours = run(searcher(kb, **options), queries[:PEER_QUERIES], warm_up=queries[-5:])
+        if (share := overlap(ours.found, truth)) >= wanted:
+            break
+    report(
+        f"    colplug on {kb.count()} pages, {options}",
+        median_ms=ours.median,
+        overlap=share,
+        faster_by=peer_ms / ours.median if share >= wanted else "(its overlap is lower)",
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a BEIR folder of at least 10,000 passages")
@@ -131,16 +148,16 @@ def main() -> None:
         if size is None:
             continue
         with tempfile.TemporaryDirectory(dir=options.work) as folder:
-            for setting, search in peer_searchers(name, pages[:size], Path(folder)).items():
+            tables = {PAGES: kb}
+            if size < PAGES:
+                tables[size] = warm(table(pages[:size], Path(folder, "colplug")), queries)
+            for setting, search in peer_searchers(name, pages[:size], Path(folder, name)).items():
                 search(queries[-1])
-                runs = race({"colplug": searcher(kb), "peer": search}, queries[:PEER_QUERIES])
-                report(
-                    f"{size} pages, {name}, {setting}",
-                    median_ms=runs["peer"].median,
-                    overlap=overlap(runs["peer"].found, truth_among(scores, size)),
-                    colplug_overlap=overlap(runs["colplug"].found, truth),
-                    colplug_is_faster_by=runs["peer"].median / runs["colplug"].median,
-                )
+                theirs = run(search, queries[:PEER_QUERIES])
+                share = overlap(theirs.found, truth_among(scores, size))
+                report(f"{size} pages, {name}, {setting}", median_ms=theirs.median, overlap=share)
+                for own_size, own in tables.items():
+                    match(own, truth_among(scores, own_size), queries, share, theirs.median)
 
 
 if __name__ == "__main__":

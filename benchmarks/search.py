@@ -27,6 +27,7 @@ type Points = dict[str, list[tuple[float, float]]]  # For each system: median la
 SLOW_QUERIES = 30
 TUNING_QUERIES = 100
 TUNED_OVERLAP = 0.93
+MAXSIM_CPU_VECTORS = 32  # On a longer query it crashes, or gives wrong scores.
 
 
 class Benchmark:
@@ -118,14 +119,15 @@ class Benchmark:
             report("tachiom", settings_that_reach_the_overlap=0)
 
     def against_exhaustive(self) -> None:
-        systems = {"colplug": searcher(self.kb, exact=True)}
-        if peers.PEER_PYTHON:
-            index = peers.ProcessIndex("MaxsimCpu", self.corpus.ids, self.corpus.passages)
-            systems["peer"] = index.searcher()
-        runs = race(systems, self.queries[:SLOW_QUERIES])
-        self.note("colplug, exact", "all rows", runs["colplug"])
-        if "peer" in runs:
-            self.note("maxsim-cpu, exhaustive", "all rows", runs["peer"], runs["colplug"])
+        exact = searcher(self.kb, exact=True)
+        self.note("colplug, exact", "all rows", run(exact, self.queries))
+        if not peers.PEER_PYTHON:
+            return
+        index = peers.ProcessIndex("MaxsimCpu", self.corpus.ids, self.corpus.passages)
+        short = [query for query in self.queries if len(query) <= MAXSIM_CPU_VECTORS]
+        runs = race({"colplug": exact, "peer": index.searcher()}, short[:SLOW_QUERIES])
+        ratio = runs["peer"].median / runs["colplug"].median
+        report("maxsim-cpu, exhaustive", median_ms=runs["peer"].median, exact_is_faster_by=ratio)
 
     def against_lancedb(self) -> None:
         corpus = self.corpus
