@@ -1,5 +1,6 @@
 """What goes into a collection, and what comes out."""
 
+import math
 import uuid
 from typing import Any, Literal, NamedTuple
 
@@ -8,7 +9,19 @@ from pydantic import BaseModel, ConfigDict, Field
 Mode = Literal["maxsim", "hybrid", "text"]
 
 RELEVANT_SCORE = 0.25
-"""A hybrid score below this most likely means that the passage is not about the query."""
+"""Among thousands of passages, a best hybrid score below this is most likely a stray match."""
+
+_MANY_PASSAGES = 2_000
+
+
+def stray_score(passages: int) -> float:
+    """The score below which a best hit is likely a stray match, in a table of this size.
+
+    The best of n chance scores grows as the root of the logarithm of n. So in a small table, a
+    score well below `RELEVANT_SCORE` still stands out.
+    """
+    size = min(max(passages, 2), _MANY_PASSAGES)
+    return RELEVANT_SCORE * math.sqrt(math.log(size, _MANY_PASSAGES))
 
 
 def new_id() -> str:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from colplug import Collection, Passage
 from colplug.index import budget
 from colplug.passages import RELEVANT_SCORE
 from colplug.search.chance import chance_discount
+from colplug.tool import SearchTool
 from tests import checkpoints
 
 TEXTS = {
@@ -163,3 +166,16 @@ def test_the_shortlist_finds_the_best_hybrid_scores(tiny_model, monkeypatch, sca
     queries = [f"{rng.choice(checkpoints.WORDS)} code{i}" for i in range(0, 3_000, 100)]
     found, best = (kb.search_many(queries, 1, exact=exact) for exact in (False, True))
     assert sum(a == b for a, b in zip(found, best, strict=True)) >= 29
+
+
+def test_a_small_tables_answer_in_other_words_is_not_called_irrelevant():
+    kb = Collection()
+    kb.add_files(Path(__file__).parents[1] / "examples/sample")
+    tool = SearchTool(kb)
+    for question in (
+        "can I get a refund if it came damaged?",
+        "how hard should I pump up the tyres?",
+    ):
+        assert tool.run({"query": question}).message is None
+    for question in ("what is the capital of Mongolia", "symptoms of measles"):
+        assert "Nothing looks relevant" in tool.run({"query": question}).message

@@ -46,7 +46,7 @@ from colplug.ingest import sync, watching
 from colplug.ingest.finding import find
 from colplug.ingest.options import CHUNK_SIZE, CODE_PAGE, SMALLEST_CHUNK, Options, Prune
 from colplug.ingest.report import FileReport
-from colplug.passages import RELEVANT_SCORE
+from colplug.passages import stray_score
 from colplug.tool import SearchTool
 from colplug.tool.images import IMAGE_BYTES
 
@@ -183,6 +183,7 @@ def search(
     model = model_argument(uri, name, None, trust_remote_code)
     with Collection(uri, name, model=model, create=False) as kb:
         hits = kb.search(query, k, filter=tree, exact=exact, highlights=as_json, **options)
+        stray = stray_score(kb.count())
         if as_json:
             reasons = [kb.explain(query, hit.id, mode=mode) if explain else None for hit in hits]
             output.show_json(list(map(output.hit_as_json, hits, reasons, strict=True)))
@@ -201,8 +202,8 @@ def search(
         output.note(f"No passage matches with a score of {min_score:g} or more.")
     elif not hits:
         output.note("No passage matches.")
-    elif is_ranked_by_both and min_score is None and hits[0].score < RELEVANT_SCORE:
-        output.note(f"Nothing looks relevant: every score is below {RELEVANT_SCORE}.", "yellow")
+    elif is_ranked_by_both and min_score is None and hits[0].score < stray:
+        output.note(f"Nothing looks relevant: every score is below {stray:.2f}.", "yellow")
 
 
 @app.command()

@@ -12,7 +12,7 @@ from colplug.collection import Collection
 from colplug.errors import FilterError, IncompatibleTableError
 from colplug.explain.excerpts import Tokens, cut
 from colplug.filters import Filter, compare, metadata_keys, parse_model_filter, visible_metadata
-from colplug.passages import RELEVANT_SCORE, Hit, Mode
+from colplug.passages import Hit, Mode, stray_score
 from colplug.search.options import SearchOptions, checked_options
 from colplug.snapshots.catalog import source_name
 from colplug.tool.base import Answer, Arguments, ShownPassage, Tool
@@ -161,7 +161,7 @@ class SearchTool(Tool[Results]):
         notes = [about_keys] if about_keys else []
         # The threshold suits only hybrid scores, and gives way to a floor that the app has chosen.
         can_judge = options["mode"] in (None, "hybrid") and options.get("min_score") is None
-        if can_judge and max(hit.score for hit in hits) < RELEVANT_SCORE:
+        if can_judge and hits[0].score < stray_score(self.collection.count()):
             notes.append(_NOT_RELEVANT)
         return self._fit(arguments.query, hits, notes)
 
