@@ -19,7 +19,8 @@ class Indexes:
         self.centroids.after_write(snapshot, thorough=thorough)
 
     def warm(self, snapshot: Snapshot) -> None:
-        """Load or build both now, so that no search has to."""
+        """Load the vectors and both indexes now, so that the next search is at full speed."""
+        snapshot.cache.load(snapshot)
         self.words.index(snapshot)
         self.centroids.warm(snapshot)
 
