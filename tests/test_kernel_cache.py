@@ -1,11 +1,16 @@
 """A compiled kernel is reused until anything that went into it changes."""
 
+import itertools
+import os
 import subprocess
 import sys
+from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 from colplug.simd import sources, tiles, vector
+from colplug.simd.jit import kernel
 
 FILES = {
     "numbers_used.py": "STEP = 2\n",
@@ -22,19 +27,67 @@ FILES = {
 }
 
 
-def test_a_kernel_follows_its_helpers_and_constants_in_any_file(tmp_path):
-    def result_and_cache_hits():
-        command = [sys.executable, "-B", "main.py"]
-        return subprocess.check_output(command, cwd=tmp_path, text=True).split()
-
+@pytest.fixture
+def program(tmp_path):
+    folder = tmp_path / "program"
+    folder.mkdir()
     for name, code in FILES.items():
-        (tmp_path / name).write_text(f"# {tmp_path}\n{code}")
-    assert result_and_cache_hits() == ["103", "0"]
-    assert result_and_cache_hits() == ["103", "1"]
-    (tmp_path / "inner.py").write_text(FILES["inner.py"].replace("100", "200") + f"# {tmp_path}")
-    assert result_and_cache_hits() == ["203", "0"]
-    (tmp_path / "numbers_used.py").write_text("STEP = 3\n")
-    assert result_and_cache_hits() == ["204", "0"]
+        (folder / name).write_text(f"# {tmp_path}\n{code}")
+    return folder
+
+
+def run(program, cache, **variables):
+    """The program's result and its count of cache hits, and what it logged."""
+    environment = os.environ | {"COLPLUG_CACHE": str(cache), "NUMBA_CACHE_DIR": ""} | variables
+    command = [sys.executable, "-B", "main.py"]
+    done = subprocess.run(
+        command, cwd=program, env=environment, text=True, capture_output=True, check=True
+    )
+    return done.stdout.strip(), done.stderr
+
+
+def test_a_kernel_follows_its_helpers_and_constants_in_any_file(program, tmp_path):
+    cache = tmp_path / "cache"
+    assert run(program, cache) == ("103 0", "")
+    (program / "inner.py").write_text(FILES["inner.py"].replace("100", "200") + f"# {tmp_path}")
+    assert run(program, cache) == ("203 0", "")
+    (program / "numbers_used.py").write_text("STEP = 3\n")
+    assert run(program, cache) == ("204 0", "")
+
+
+def test_a_kernel_survives_a_move_but_not_damage_or_another_cpu(program, tmp_path):
+    assert run(program, tmp_path / "cache") == ("103 0", "")
+    program = program.rename(tmp_path / "reinstalled")
+    cache = (tmp_path / "cache").rename(tmp_path / "moved")
+    assert run(program, cache) == ("103 1", "")
+
+    [file] = cache.glob("kernels/*/*")
+    damaged = bytearray(file.read_bytes())
+    damaged[len(damaged) // 4] ^= 1
+    file.write_bytes(damaged)
+    assert run(program, cache) == ("103 0", "")
+
+    result, log = run(program, cache, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    assert result == "103 0"
+    assert log.count("are for another CPU") == 1
+
+
+class Pair(NamedTuple):
+    left: np.ndarray
+    right: np.ndarray
+
+
+@kernel
+def pair_sum(pair, extra=1):
+    return pair.left.sum() + pair.right.sum() + extra
+
+
+def test_read_only_arrays_share_the_compilation_of_writable_ones():
+    writable, read_only = np.arange(3), np.arange(4)
+    read_only.flags.writeable = False
+    for left, right in [*itertools.product([read_only, writable], repeat=2)] * 2:
+        assert pair_sum(Pair(left, right)) == left.sum() + right.sum() + 1
+    assert len(pair_sum.signatures) == 1
 
 
 @pytest.mark.parametrize("module", [tiles, vector], ids=lambda module: module.__name__)

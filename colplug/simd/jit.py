@@ -1,55 +1,63 @@
 """How kernels are compiled: without the GIL, on first use, and cached on disk."""
 
-import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any, cast
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.dispatcher import OmittedArg
+from numba.core.registry import CPUDispatcher
 
-from colplug.simd.sources import source_digest
+from colplug.simd.kernel_cache import KernelCache
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 _NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
-class _KernelCache(FunctionCache):
-    """Numba's cache, made to follow a kernel's helpers and to survive damage and a full disk.
+class Kernel(CPUDispatcher):
+    """Numba's compiled function, with one compilation for writable and read-only arrays alike.
 
-    Numba watches only the file that defines a kernel, not the helpers compiled into it.
+    Whether an array is mapped from a file depends on a table's size and history. Numba would
+    compile a kernel again for each mix of the two kinds, and no server could be prepared for all.
+    The price is that nothing stops a kernel from writing to an array that is read-only.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        del self._cache_file  # Chosen on first use, when the helpers below the kernel exist.
+    def __init__(self, function: Callable[..., Any], *, nogil: bool) -> None:
+        super().__init__(function, targetoptions=_OPTIONS | {"nopython": True, "nogil": nogil})
+        self._cache = KernelCache(function)
+        self._with_read_only: set[tuple[Any, ...]] = set()
 
-    @functools.cached_property
-    def _cache_file(self) -> Any:
-        digest = source_digest(self._py_func)
-        return IndexDataCacheFile(self._cache_path, f"{self._impl.filename_base}-{digest}", digest)
+    def _compile_for_args(self, *arguments: Any) -> Any:
+        """Numba calls this when Python passes a combination of types for the first time."""
+        given = tuple(map(self._type_of, arguments))
+        compiled_for = tuple(map(_writable, given))
+        with global_compiler_lock:
+            entry_point = self.compile(compiled_for)
+            if given != compiled_for and given not in self._with_read_only:
+                self._with_read_only.add(given)
+                self._insert([kind._code for kind in given], entry_point, False)
+        return entry_point
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            compiled = super().load_overload(signature, context)
-        except Exception:  # A damaged file can raise almost anything.
-            with contextlib.suppress(OSError):
-                self.flush()
-            return None
-        # Two processes that save different signatures at once can cross their files.
-        return compiled if compiled and compiled.signature.args == tuple(signature) else None
+    def _type_of(self, argument: Any) -> Any:
+        if isinstance(argument, OmittedArg):
+            return types.Omitted(argument.value)
+        return self.typeof_pyval(argument)
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().save_overload(signature, compiled)
+
+def _writable(kind: Any) -> Any:
+    """The same Numba type, with each array in it writable."""
+    if isinstance(kind, types.Array):
+        return kind.copy(readonly=False)
+    if isinstance(kind, types.BaseTuple):
+        named_tuple = getattr(kind, "instance_class", None)
+        return types.BaseTuple.from_types(list(map(_writable, kind)), named_tuple)
+    return kind
 
 
 def kernel[F: Callable[..., Any]](function: F, *, nogil: bool = True) -> F:
     """Compile a function that Python calls."""
-    dispatcher = numba.njit(**_OPTIONS | {"nogil": nogil})(function)
-    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-        dispatcher._cache = _KernelCache(function)
-    return cast("F", dispatcher)
+    return cast("F", Kernel(function, nogil=nogil))
 
 
 def brief_kernel[F: Callable[..., Any]](function: F) -> F:

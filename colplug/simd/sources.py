@@ -23,11 +23,13 @@ def source_digest(kernel: Callable[..., Any]) -> str:
     while waiting:
         function = waiting.pop()
         files.add(function.__code__.co_filename)
-        for name, value in _globals_read_by(function):
+        for name, value in _values_read_by(function):
             if isinstance(value, np.ndarray):
                 constants.add(f"{name} = {value.dtype} {value.tolist()}")
             elif isinstance(value, _CONSTANTS):
                 constants.add(f"{name} = {value!r}")
+            elif isinstance(value, type) and issubclass(value, tuple):
+                constants.add(f"{name} = {getattr(value, '_fields', ())}")
             elif (helper := _compiled_function(value)) and helper not in seen:
                 seen.add(helper)
                 waiting.append(helper)
@@ -35,8 +37,9 @@ def source_digest(kernel: Callable[..., Any]) -> str:
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:_DIGEST_CHARACTERS]
 
 
-def _globals_read_by(function: Callable[..., Any]) -> Iterator[tuple[str, Any]]:
-    """The global values that a function names, directly or as attributes of a module."""
+def _values_read_by(function: Callable[..., Any]) -> Iterator[tuple[str, Any]]:
+    """The outer values that a function names, directly or as attributes of a module."""
+    yield from inspect.getclosurevars(function).nonlocals.items() if function.__closure__ else ()
     names = set(_names(function.__code__))
     for name in names & function.__globals__.keys():
         value = function.__globals__[name]
@@ -54,7 +57,9 @@ def _names(code: types.CodeType) -> Iterator[str]:
 
 
 def _compiled_function(value: Any) -> Callable[..., Any] | None:
-    """The Python function behind a Numba helper or intrinsic."""
+    """The Python function behind a Numba helper or intrinsic, or one that writes code for them."""
+    if inspect.isfunction(value) and value.__module__.startswith("colplug."):
+        return value
     function = getattr(value, "__wrapped__", None)
     return function if inspect.isfunction(function) else None
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import platformdirs
 
 from colplug.utils.arrays import Array
+from colplug.utils.cache_folders import cache_folders
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _FINGERPRINT = "owner"  # Its name within a file.
 
 def cache_folder() -> Path:
     """For what belongs to this machine rather than to a table."""
-    return Path(os.environ.get("COLPLUG_CACHE") or platformdirs.user_cache_dir("colplug"))
+    return cache_folders()[0]
 
 
 def scratch_folder() -> str | None:
