@@ -32,6 +32,7 @@ from colplug.encoding.protocol import EncoderSettings
 from colplug.utils.arrays import Ints, TokenVectors
 
 DIMENSION = 32
+_KILLED = -15 if sys.platform == "win32" else -9  # The exit code that multiprocessing reports.
 type State = dict[str, tuple[str, str | None]]  # Each id's text and source.
 
 
@@ -105,6 +106,8 @@ def stored(folder: Path) -> State:
 
 def _processes() -> Any:
     """Children are forked from a process that has only done the imports, which take seconds."""
+    if sys.platform == "win32":  # It has no fork.
+        return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["colplug.collection", "lancedb"])
     # LanceDB warns at every fork, even where, as here, it has yet to start a thread.
@@ -174,7 +177,7 @@ def kills(folder: Path, rounds: int, seed: int = 0) -> collections.Counter[str]:
         finally:
             victim.kill()
             victim.join()
-        assert victim.exitcode == -9, "the writer failed by itself"
+        assert victim.exitcode == _KILLED, "the writer failed by itself"
         with reader, contextlib.suppress(EOFError):
             while True:
                 done = reader.recv()

@@ -24,6 +24,7 @@ if constants.HF_HUB_ETAG_TIMEOUT > LONGEST_TIMEOUT:
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     """The folder of a random checkpoint that knows `checkpoints.WORDS`, and spells the rest."""
+    pytest.importorskip("torch")  # scripts/platforms does without it.
     from tests import checkpoints
 
     return checkpoints.stanford(tmp_path_factory.mktemp("tiny"))
@@ -32,6 +33,7 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def colbert():
     """The real checkpoint, as users get it."""
+    pytest.importorskip("torch")
     return Encoder()
 
 
@@ -59,6 +61,7 @@ def encoded(monkeypatch):
 @pytest.fixture(scope="session")
 def visual_model(tmp_path_factory):
     """The folder of a random checkpoint with the architecture of `model="visual"`."""
+    pytest.importorskip("torch")
     from tests import visual_checkpoints
 
     return visual_checkpoints.build(visual_checkpoints.neomme, tmp_path_factory.mktemp("visual"))

@@ -1,6 +1,5 @@
 """Kills, power cuts, Ctrl-C, full disks and damaged derived files."""
 
-import fcntl
 import itertools
 import os
 import random
@@ -103,6 +102,7 @@ def test_every_file_is_synced_before_a_write_returns(tmp_path, monkeypatch):
 
 
 def test_on_macos_each_commit_empties_the_drives_cache(kb, monkeypatch):
+    fcntl = pytest.importorskip("fcntl")
     calls, fsync, control = [], os.fsync, fcntl.fcntl
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr(os, "fsync", lambda fd: (calls.append("fsync"), fsync(fd)))
@@ -279,7 +279,10 @@ def test_ctrl_c_waits_for_the_commit_under_way(kb, monkeypatch):
     execute, main = LanceMergeInsertBuilder.execute, threading.get_ident()
 
     def interrupted(self, data):
-        signal.pthread_kill(main, signal.SIGINT)
+        if os.name == "nt":
+            signal.raise_signal(signal.SIGINT)
+        else:
+            signal.pthread_kill(main, signal.SIGINT)
         time.sleep(0.2)
         execute(self, data)
 

@@ -169,6 +169,7 @@ def app(environ, start_response):
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="gunicorn does not run there.")
 @pytest.mark.parametrize("prelude", ["", "from gevent import monkey; monkey.patch_all()"])
 def test_gunicorn_with_gevent_workers_and_a_preloaded_app(tmp_path, prelude):
     (tmp_path / "shop.py").write_text(prelude + APP.format(folder=str(tmp_path / "kb")))
