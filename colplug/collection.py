@@ -72,7 +72,8 @@ class Collection:
         pool_factor: Merge similar tokens, to store this many times fewer vectors.
         storage_options: An object store's endpoint, region and keys.
         create: Whether a missing table is made. If not, it is an error.
-        cache_bytes: Vectors, text and metadata are kept in memory while they fit in this.
+        cache_bytes: The most memory of its own that a process keeps vectors, text and metadata in.
+            Larger tables are shared between processes, in files of up to 32 times this.
 
     An existing table records `model`, `storage` and `pool_factor`, so they can be left out. Its
     first write settles the model: until then, it can be opened with another.
@@ -395,7 +396,6 @@ class Collection:
 
         A table that holds only the caller's own vectors loads no model.
         """
-        self._tracker.read(lambda snapshot: snapshot.cache.load(snapshot))
         self._tracker.read(self._indexes.warm)
         settings = self.settings
         if settings.revision is None and settings.dimension is not None:

@@ -31,6 +31,20 @@ class ScopeError(ColplugError, PermissionError):
     """A write through a scoped view would reach outside the scope."""
 
 
+def has_torch() -> bool:
+    """Whether the libraries that load a checkpoint are installed. A slim install lacks them."""
+    return all(map(importlib.util.find_spec, ("torch", "transformers", "sentence_transformers")))
+
+
+def require_torch(purpose: str, remedy: str = "") -> None:
+    """Raise an `ImportError` in a slim install. `purpose` is the subject of its sentence."""
+    if not has_torch():
+        raise ImportError(
+            f"{purpose} needs torch, transformers and sentence-transformers, which this install "
+            f"lacks. To add them, run `pip install .` in a clone of colplug. {remedy}".strip()
+        )
+
+
 def require_extra(module: str, extra: str) -> None:
     """Raise an `ImportError` that gives the install command, unless `module` is installed."""
     if importlib.util.find_spec(module) is None:

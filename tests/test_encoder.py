@@ -214,12 +214,17 @@ def test_threads_take_turns_only_on_a_serial_device(tiny_model, monkeypatch, is_
     assert both_inside.broken == is_serial
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"other"])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data[:-99] + b"x" * 99],
+)
 def test_a_damaged_prepared_model_is_made_again(tiny_model, always_faster, damage):
     before = Encoder(tiny_model, device="cpu").encode_documents(TEXTS)
-    [file] = always_faster.glob("int8-*.npz")
+    [file] = always_faster.glob("int8-*.arrays")
     size = file.stat().st_size
-    file.write_bytes(damage(file.read_bytes()))
+    damaged = damage(file.read_bytes())
+    file.unlink()  # The loaded model has mapped it.
+    file.write_bytes(damaged)
     runtime.forget_models()
     assert cosine(Encoder(tiny_model, device="cpu").encode_documents(TEXTS), before) > 0.9999
     assert file.stat().st_size == size

@@ -4,12 +4,14 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from colplug.encoding import hub
 from colplug.encoding.layout import MODEL_CARD, Kind, card_prompts, check_layout, kind_of
-from colplug.errors import ModelError
+from colplug.encoding.model_records import ModelRecord, find_record, saved_records
+from colplug.errors import ModelError, has_torch
+from colplug.utils.array_files import cache_folder
 
 DEFAULT_MODEL = "colbert-ir/colbertv2.0"
 ALIASES = {
@@ -34,9 +36,19 @@ class Checkpoint:
     folder: Path  # For a hub model, it may lack files until `fetch` is called.
     kind: Kind
     trust_remote_code: bool
+    record: ModelRecord | None = field(default=None, compare=False)
+    """Where there is one, it stands in for the files, and only `with_files` gives a `folder`."""
+
+    def with_files(self) -> Checkpoint:
+        """The same model, in a form that torch can load."""
+        if self.record is None:
+            return self
+        return locate_files(self.name, self.revision, self.trust_remote_code)
 
     def fingerprint(self) -> str:
         """A cache key, which differs whenever the weights, the tokenizer or any setting does."""
+        if self.record:
+            return self.record.fingerprint
         if not is_folder(self.name):
             return self.revision
         return self.revision + _digest(_files(self.folder, [*_SETTINGS, _CODE, MODEL_CARD]))
@@ -46,6 +58,8 @@ class Checkpoint:
 
         Prompts from the model card count too, as a copy without its card gives other vectors.
         """
+        if self.record:
+            return self.record.model_digest
         if not any(self.folder.glob(_SAFETENSORS)) and not any(self.folder.glob(_PICKLES)):
             self.fetch()
         safetensors = _files(self.folder, [_SAFETENSORS])
@@ -104,7 +118,27 @@ def is_folder(name: str) -> bool:
 
 
 def locate(name: str, revision: str | None, trust_remote_code: bool) -> Checkpoint:
-    """Pin a model to a revision, or refuse it. This downloads no weights."""
+    """Pin a model to a revision, or refuse it. This downloads no weights.
+
+    A model that `colplug prepare` put in the cache folder needs neither the hub nor its own folder.
+    """
+    is_at_hand = is_folder(name) and Path(name).is_dir()
+    if not is_at_hand and (record := find_record(name, None if is_folder(name) else revision)):
+        return Checkpoint(name, record.revision, Path(), record.kind, trust_remote_code, record)
+    try:
+        return locate_files(name, revision, trust_remote_code)
+    except ModelError as error:
+        prepared = [f"{record.name} (revision {record.revision})" for record in saved_records()]
+        if is_at_hand or (has_torch() and not prepared):
+            raise
+        raise ModelError(
+            f"{error} Nor has `colplug prepare` put it in the cache folder (COLPLUG_CACHE): "
+            f"{cache_folder()} holds {', '.join(prepared) or 'no model'}."
+        ) from error
+
+
+def locate_files(name: str, revision: str | None, trust_remote_code: bool) -> Checkpoint:
+    """`locate`, in the model's folder or on the hub."""
     if is_folder(name):
         folder = Path(name)
         if not folder.is_dir():

@@ -4,9 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-import huggingface_hub
-from huggingface_hub import constants
-from huggingface_hub.utils.tqdm import disable_progress_bars
+import huggingface_hub  # It imports its parts on first use, which a prepared model never makes.
 
 from colplug.errors import ModelError
 from colplug.utils.locks import RLock
@@ -32,6 +30,8 @@ def snapshot_folder(name: str, revision: str | None) -> Path:
 
 def download(name: str, commit: str, patterns: list[str], *, show_progress: bool = False) -> None:
     """Add the matching files to the commit's folder. Offline, this may return without them."""
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
     progress = contextlib.nullcontext() if show_progress else disable_progress_bars()
     with _downloading(name), progress:
         huggingface_hub.snapshot_download(
@@ -45,6 +45,8 @@ def client_settings() -> Iterator[None]:
 
     The application's own settings are put back afterwards.
     """
+    from huggingface_hub import constants
+
     with _settings_lock:
         previous = constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_ETAG_TIMEOUT
         constants.HF_HUB_DISABLE_TELEMETRY = True

@@ -10,19 +10,18 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import llvmlite.binding
-import numba
 import numpy as np
 
 from colplug.encoding import gate
 from colplug.encoding.checkpoint import Checkpoint
 from colplug.encoding.int8.network import Int8Network
-from colplug.encoding.prepared import Arrays, PreparedFile
+from colplug.encoding.prepared import Arrays, PreparedFile, background_file
 from colplug.encoding.protocol import Precision
 from colplug.encoding.spec import ModelSpec
 from colplug.encoding.text_model import Network, TextModel
 from colplug.encoding.windows import Splitter
-from colplug.errors import require_extra
+from colplug.errors import has_torch, require_extra, require_torch
+from colplug.utils.array_files import cache_folder
 from colplug.utils.locks import Lock
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ type LoadedModel = TextModel | VisualModel
 logger = logging.getLogger(__name__)
 
 _GPU_TRIAL_COPIES = 16  # A GPU shows its speed only on a full batch.
-_WON_RACE = "won_race"  # Present among a quantized model's arrays once it has beaten float32.
+_WON: Arrays = {"won": np.array(True)}  # The verdict that int8 is quicker than float32.
 
 _loaded: dict[tuple[object, ...], LoadedModel] = {}
 _loading = Lock()
@@ -55,17 +54,20 @@ def _load(
     checkpoint: Checkpoint, device: str, precision: Precision, threads: int | None
 ) -> LoadedModel:
     if checkpoint.kind == "visual":
+        require_torch("A visual model")
         for module in ("PIL", "torchvision"):
             require_extra(module, "images")
         from colplug.encoding.visual import VisualModel
 
-        return VisualModel(checkpoint, device, precision)
+        return VisualModel(checkpoint.with_files(), device, precision)
     loader = Loader(checkpoint, device)
     if precision == "float32":
+        require_torch('precision="float32"')
         network: Network = loader.float32()
     elif device == "cpu":
         network = loader.int8_or_float32(threads)
     else:
+        require_torch(f"device={device!r}")
         network = loader.float16_or_float32()
     return TextModel(loader.spec, loader.splitter, network, checkpoint.fingerprint())
 
@@ -84,17 +86,21 @@ class Loader:
         self._checkpoint = checkpoint
         self._fingerprint = checkpoint.fingerprint()
         self._float32: TorchNetwork | None = None
-        arrays = PreparedFile("spec", self._fingerprint).read_or_make(self._inspect)
+        self._spec_file = PreparedFile("spec", self._fingerprint)
+        self._int8_file = PreparedFile("int8", self._fingerprint)
+        arrays = self._spec_file.read_or_make(self._inspect)
         self.spec = ModelSpec.model_validate_json(arrays["json"].tobytes())
         self.splitter = Splitter(self.spec)
 
     def float32(self) -> TorchNetwork:
+        require_torch(f"{self._checkpoint.name} does not run on the int8 kernels, so it")
         from colplug.encoding.reference import ReferenceModel
         from colplug.encoding.torch_network import TorchNetwork, device_turn
 
         if self._float32 is None:
+            checkpoint = self._checkpoint.with_files()
             with device_turn(self.device):
-                self._float32 = TorchNetwork(ReferenceModel(self._checkpoint, self.device))
+                self._float32 = TorchNetwork(ReferenceModel(checkpoint, self.device))
         return self._float32
 
     def float16_or_float32(self) -> Network:
@@ -115,24 +121,43 @@ class Loader:
 
     def int8_or_float32(self, threads: int | None) -> Network:
         """Faithfulness is judged once. A race that int8 lost is run again by the next process."""
-        cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
-        file = PreparedFile("int8", self._fingerprint, cpu)
-        was_raced = False
+        arrays = self._int8_file.read_or_make(self._quantize)
+        if not arrays:
+            return self.float32()
+        network = Int8Network(arrays, threads)
+        race = PreparedFile("race", self._fingerprint)
+        if not has_torch() or race.read_or_make(lambda: self._race(arrays)):
+            return network
+        race.delete()
+        return self.float32()
 
-        def prepare() -> Arrays:
-            nonlocal was_raced
-            was_raced = True
-            arrays = self._quantize()
-            return self._race(arrays) if arrays else {}
+    def export(self, folder: Path) -> TextModel | None:
+        """Put in a cache folder all that the model needs to run on int8, and return it so loaded.
 
-        arrays = file.read_or_make(prepare)
-        if arrays and _WON_RACE not in arrays and not was_raced:
-            arrays = self._race(arrays)
-            if _WON_RACE in arrays:
-                file.replace(arrays)
-        return Int8Network(arrays, threads) if _WON_RACE in arrays else self.float32()
+        It will run so whether or not that wins the race. `None` means that it cannot.
+        """
+        arrays = self._int8_file.read_or_make(self._quantize)
+        if not arrays:
+            return None
+        network = Int8Network(arrays, threads=None)
+        model = TextModel(self.spec, self.splitter, network, self._fingerprint)
+        model.background()
+        background = background_file(self._fingerprint, network.precision)
+        for file in (self._spec_file, self._int8_file, background):
+            file.copy_to(folder)
+        PreparedFile("race", self._fingerprint, folder=folder).write(_WON)
+        return model
+
+    def _check_can_prepare(self) -> None:
+        name = self._checkpoint.name
+        require_torch(
+            f"This colplug has not prepared {name} in {cache_folder()}, and preparing it",
+            f"Or run `colplug prepare FOLDER --model {name}` where they are installed, and set "
+            "COLPLUG_CACHE to that folder here.",
+        )
 
     def _inspect(self) -> Arrays:
+        self._check_can_prepare()
         from colplug.encoding.inspection import inspect_model
         from colplug.encoding.torch_network import device_turn
 
@@ -140,25 +165,24 @@ class Loader:
             spec = inspect_model(self.float32().model)
         return {"json": np.frombuffer(spec.model_dump_json().encode(), np.uint8)}
 
-    def _quantize(self) -> Arrays | None:
-        """The quantized model, unless the kernels do not cover it or it is not faithful."""
+    def _quantize(self) -> Arrays:
+        """The quantized model. It is empty if the kernels do not cover it or it is not faithful."""
+        self._check_can_prepare()
         from colplug.encoding.int8.quantize import quantize
 
-        logger.info("Preparing the model for this CPU. This happens once.")
+        logger.info("Preparing the model. This happens once.")
         arrays = quantize(self.float32(), self.splitter, self.spec.positions)
         if arrays is None:
-            return None
+            return {}
         trial = gate.Trial(self.splitter)
         samples = trial.samples(Int8Network(arrays, threads=None))
-        return arrays if gate.is_faithful(samples, trial.samples(self.float32()), "int8") else None
+        return arrays if gate.is_faithful(samples, trial.samples(self.float32()), "int8") else {}
 
     def _race(self, arrays: Arrays) -> Arrays:
-        """The quantized model's arrays, marked if it is quicker than float32."""
+        """`_WON` if the quantized model is quicker than float32, and otherwise nothing."""
         trial = gate.Trial(self.splitter)
         seconds = trial.seconds(Int8Network(arrays, threads=None))
-        if gate.is_quicker(seconds, trial.seconds(self.float32()), "int8"):
-            return arrays | {_WON_RACE: np.array(True)}
-        return arrays
+        return _WON if gate.is_quicker(seconds, trial.seconds(self.float32()), "int8") else {}
 
 
 def _find_device() -> str:
@@ -168,6 +192,8 @@ def _find_device() -> str:
             ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
         except OSError:
             return "cpu"
+    if not has_torch():
+        return "cpu"
     from colplug.encoding.torch_network import best_device
 
     return best_device()

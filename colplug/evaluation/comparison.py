@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from colplug.collection import Collection
 from colplug.encoding.resolver import Model
-from colplug.errors import require_extra
+from colplug.errors import require_extra, require_torch
 from colplug.evaluation.beir import TestCollection
 from colplug.passages import Mode, Passage
 from colplug.settings import Storage
@@ -67,6 +67,7 @@ def compare(data: TestCollection, options: Options) -> Comparison:
         raise ValueError("A reranker needs a single-vector model to rerank. Name one with --dense.")
     rival = None
     if options.dense:  # Loaded first, so that a misspelt name does not wait for the encoding.
+        require_torch("Comparing with another model")
         from colplug.evaluation.rivals import Dense
 
         rival = Dense(options.dense, options.reranker)

@@ -15,19 +15,25 @@ Array = NDArray[Any]
 TokenVectors = NDArray[np.float32]
 """One row a token: shape (tokens, dimension)."""
 
-_CACHE_LINE = 64  # Bytes.
+CACHE_LINE = 64  # Bytes.
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Zeros that start on a 64-byte boundary, so that no vector load straddles two cache lines."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def aligned(array: Array) -> Array:
-    """A copy of `array` on a 64-byte boundary."""
+    """A copy of `array` on a 64-byte boundary. One that is read-only and on one is not copied."""
+    if (
+        not array.flags.writeable
+        and array.flags.c_contiguous
+        and not array.ctypes.data % CACHE_LINE
+    ):
+        return array
     copy = aligned_zeros(array.shape, array.dtype)
     copy[...] = array
     return copy

@@ -63,6 +63,10 @@ class StandardStore(VectorStore):
         """The core's view of the same passages, within the same scope."""
         return self._collection
 
+    def warm(self) -> None:
+        """Load the model, the kernels and the indexes now, so that no search waits for them."""
+        self._collection.warm()
+
     def scoped(self, scope: DocumentFilter) -> Self:
         """A store through which nothing outside `scope` can be read, changed or deleted."""
         view = copy.copy(self)

@@ -82,6 +82,10 @@ class ColplugVectorStore(BasePydanticVectorStore):
         """`collection`, under the name that LlamaIndex requires."""
         return self._collection
 
+    def warm(self) -> None:
+        """Load the model, the kernels and the indexes now, so that no search waits for them."""
+        self._collection.warm()
+
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Add nodes, or replace those with the same ids. Their embeddings are not used."""
         check_namespace(kwargs, self._namespace)

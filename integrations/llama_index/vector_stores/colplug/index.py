@@ -125,6 +125,10 @@ class ColplugIndex(VectorStoreIndex):
     def collection(self) -> Collection:
         return self._vector_store.client
 
+    def warm(self) -> None:
+        """Load the model, the kernels and the indexes now, so that no search waits for them."""
+        self.collection.warm()
+
     @property
     def ref_doc_info(self) -> dict[str, RefDocInfo]:
         sources = self.collection.sources()
