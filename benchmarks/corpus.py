@@ -1,9 +1,10 @@
 """A BEIR folder with its ColBERTv2 vectors, which are encoded once and cached."""
 
 import argparse
+import dataclasses
 import functools
 import hashlib
-from dataclasses import dataclass
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from colplug.utils.arrays import Array, Ints, TokenVectors, offsets_of
 QUERIES = 1_000
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Corpus:
     """A test collection, with the vectors of its passages and of its queries in their order."""
 
@@ -71,9 +72,26 @@ def token_ids(texts: list[str]) -> list[Array]:
     return [np.concatenate([window.ids[window.kept] for window in windows]) for windows in split]
 
 
-def load(folder: Path) -> Corpus:
-    data = read_beir(folder, sample=QUERIES)
+def cut_text(text: str, tokens: int, encoder: Encoder) -> str:
+    """As much of a text as a model reads that stops at so many tokens, markers included."""
+    [window, *_] = encoder.document_windows(text)
+    if len(window.ids) <= tokens:
+        return text
+    kept = np.count_nonzero(window.kept[: tokens - 1])  # The closing marker needs a place too.
+    return text[: encoder.document_spans(text)[kept - 1, 1]]
+
+
+def load(folder: Path, *, cut: int | None = None, first: int | None = None) -> Corpus:
+    """With `cut`, passages end at so many tokens. With `first`, queries are not sampled."""
+    data = read_beir(folder, sample=None if first else QUERIES)
     encoder = CachingEncoder()
+    if first:
+        data = dataclasses.replace(
+            data, queries=dict(itertools.islice(data.queries.items(), first))
+        )
+    if cut:
+        texts = {key: cut_text(text, cut, encoder) for key, text in data.passages.items()}
+        data = dataclasses.replace(data, passages=texts)
     passages = encoder.encode_documents(data.passages.values())
     return Corpus(data, passages, encoder.encode_queries(data.queries.values()))
 

@@ -1,13 +1,14 @@
 """The peers that need another Python or another torch. This file runs as a program of its own.
 
-It reads pickled calls from its standard input: the first builds an index, and the rest search it.
-It imports nothing of colplug's.
+It reads pickled calls from its standard input: the first builds or loads an index, and the rest
+call its methods. It imports nothing of colplug's.
 """
 
 import os
 import pickle
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,73 @@ class Tachiom:
 
     def search(self, query: Any, k: int, **settings: Any) -> list[int]:
         return self._index.search(query, k, **settings)[1].tolist()
+
+    def save(self, folder: str) -> None:
+        self._index.save(str(Path(folder, "index")))
+
+
+class SavedTachiom(Tachiom):
+    def __init__(self, folder: str) -> None:
+        import tachiom
+
+        self._index = tachiom.Tachiom.load(str(Path(folder, "index")))
+
+
+class Lemur:
+    """Trains txtai's LEMUR, which gives each passage and each query one vector."""
+
+    def __init__(self, passages: list[Any], examples: list[Any], training: dict[str, int]) -> None:
+        from txtai.pipeline import LemurTrainer
+
+        self._lemur = LemurTrainer().fit(passages, learn=examples, **training)
+        self._weights = self._lemur(passages, "data")
+
+    def save(self, folder: str) -> None:
+        self._lemur.save(folder)
+        np.save(Path(folder, "weights.npy"), self._weights)
+
+
+class SavedLemur:
+    """LEMUR's vectors in txtai's indexes.
+
+    txtai reranks only by encoding the hits again. `reranked` does so from the vectors instead,
+    which is far quicker.
+    """
+
+    BACKENDS = (
+        ("faiss", {"backend": "faiss", "faiss": {"components": "IDMap,Flat"}}),
+        ("faiss SQ8", {"backend": "faiss", "faiss": {"components": "IDMap,SQ8"}}),
+        ("numpy", {"backend": "numpy"}),
+        ("torch", {"backend": "torch"}),
+    )
+
+    def __init__(self, folder: str, passages: list[Any]) -> None:
+        from txtai.ann import ANNFactory
+        from txtai.models import Lemur
+
+        self._passages = passages
+        self._lemur = Lemur(folder)
+        weights = np.load(Path(folder, "weights.npy"))
+        self._indexes = {}
+        for name, config in self.BACKENDS:
+            self._indexes[name] = ANNFactory.create({**config, "dimensions": weights.shape[1]})
+            self._indexes[name].index(np.ascontiguousarray(weights))
+
+    def use_threads(self, model: int, others: int) -> None:
+        """The pools of torch, Faiss and NumPy get in each other's way, so each may be bounded."""
+        import threadpoolctl
+        import torch
+
+        threadpoolctl.threadpool_limits(others)
+        torch.set_num_threads(model)
+
+    def search(self, query: Any, k: int, backend: str, reranked: int = 0) -> list[int]:
+        [found] = self._indexes[backend].search(self._lemur([query], "query"), reranked or k)
+        numbers = [number for number, _ in found]
+        if not reranked:
+            return numbers
+        scores = [-(query @ self._passages[number].T).max(1).sum() for number in numbers]
+        return [numbers[i] for i in np.argsort(scores)[:k]]
 
 
 class MaxsimCpu:
@@ -56,7 +124,9 @@ class FastPlaid:
 def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a peer prints must not pass for an answer.
-    kinds = {kind.__name__: kind for kind in (Tachiom, MaxsimCpu, FastPlaid)}
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")  # txtai imports the hub.
+    all_kinds = Tachiom, SavedTachiom, Lemur, SavedLemur, MaxsimCpu, FastPlaid
+    kinds = {kind.__name__: kind for kind in all_kinds}
     name, arguments = pickle.load(sys.stdin.buffer)
     start = time.perf_counter()
     index = kinds[name](*arguments)
@@ -65,10 +135,10 @@ def main() -> None:
         pickle.dump(answer, answers)
         answers.flush()
         try:
-            query, k, settings = pickle.load(sys.stdin.buffer)
+            method, arguments, settings = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
-        answer = index.search(query, k, **settings)
+        answer = getattr(index, method)(*arguments, **settings) if method else None
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.corpus import Corpus, load, overlap, token_ids
+from benchmarks.corpus import Corpus, load, overlap
 from benchmarks.measure import (
     Run,
     one_core,
@@ -82,10 +82,7 @@ class Benchmark:
 
     def against_tachiom(self) -> None:
         corpus = self.corpus
-        tokens = token_ids(corpus.texts)
-        index = peers.ProcessIndex("Tachiom", corpus.ids, corpus.passages, tokens)
-        seconds = index.build_seconds
-        report("tachiom, build", seconds=seconds, colplug_is_faster_by=seconds / self.seconds)
+        index = peers.tachiom(corpus)
         both = {"colplug": searcher(self.kb), "tachiom": index.searcher()}
         runs = race(both, self.queries)
         self.note("tachiom", "defaults", runs["tachiom"], runs["colplug"])
