@@ -15,6 +15,7 @@ from colplug.encoding.layout import card_prompts
 from colplug.encoding.windows import Task
 from colplug.errors import ModelError
 from colplug.utils.arrays import TokenVectors
+from colplug.utils.cores import cores
 
 logger = logging.getLogger(__name__)
 
@@ -82,6 +83,8 @@ class ReferenceModel:
 def load_pipeline(checkpoint: Checkpoint, device: str, dtype: torch.dtype) -> Any:
     """The checkpoint in sentence-transformers, unless some of its weights are missing."""
     folder = checkpoint.fetch()
+    if torch.get_num_threads() > cores():  # torch takes no notice of a container's quota.
+        torch.set_num_threads(cores())
     pipeline_class = SentenceTransformer if checkpoint.kind == "embedding" else MultiVectorEncoder
     try:
         with hub.client_settings(), _collected_notes() as notes:

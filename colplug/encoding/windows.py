@@ -13,6 +13,7 @@ from colplug.encoding.spec import ModelSpec, Template
 from colplug.encoding.vocabulary import script_of
 from colplug.text.normalization import normalize, normalize_with_offsets
 from colplug.utils.arrays import Ints, Mask
+from colplug.utils.cores import chosen_threads
 
 Task = Literal["query", "document"]
 
@@ -114,7 +115,7 @@ class Splitter:
 
     def _tokenize(self, texts: list[str]) -> list[Encoding]:
         """The batch call releases the GIL and uses every core, which pays only for much text."""
-        if sum(map(len, texts)) < _BATCH_CHARACTERS:
+        if sum(map(len, texts)) < _BATCH_CHARACTERS or chosen_threads():
             return [self._tokenizer.encode(text, add_special_tokens=False) for text in texts]
         encodings: list[Encoding] = self._tokenizer.encode_batch(texts, add_special_tokens=False)
         return encodings

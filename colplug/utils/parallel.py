@@ -6,24 +6,18 @@ threads may run for days after that. So the threads here are plain ones.
 
 import collections
 import functools
-import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from colplug.utils.cores import cores as cores
 from colplug.utils.locks import Busy, threading_epoch
 
 _Inbox = queue.SimpleQueue[Callable[[], None]]
 
 _IDLE_THREADS = 64  # At most this many are kept for reuse.
-
-
-def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def start_thread(work: Callable[[], object]) -> threading.Thread:
@@ -43,7 +37,7 @@ def spread[Job, Result](
     work: Callable[[Job], Result], jobs: Sequence[Job], threads: int | None = None
 ) -> list[Result]:
     """`work` applied to each job, in order. Each call has its own threads, so none has to queue."""
-    threads = 1 if len(jobs) <= 1 else min(threads or cores(), len(jobs))
+    threads = 1 if len(jobs) <= 1 else min(threads or len(jobs), cores(), len(jobs))
     if threads == 1:
         return [work(job) for job in jobs]
     waiting = collections.deque(enumerate(jobs))
