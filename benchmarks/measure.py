@@ -116,7 +116,7 @@ def chosen_parts(about: str, *parts: Callable[..., None]) -> tuple[Path, list[Ca
 
 
 def report_machine() -> None:
-    from colplug.simd.vector import FEATURES
+    from colplug.simd.features import FEATURES
 
     wide = [name for name in ("avx2", "avx512vnni", "neon") if f"+{name}" in FEATURES]
     report("machine", kind=platform.machine(), cores=cores(), instructions=" ".join(wide))

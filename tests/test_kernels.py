@@ -156,7 +156,7 @@ for storage, dimension in ("int4", 128), ("int1", 200):
 
 @pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"])
 def test_cpus_with_fewer_instructions_give_the_same_scores(features, capsys, tmp_path):
-    from colplug.simd.vector import FEATURES
+    from colplug.simd.features import FEATURES
 
     features = features if "+avx2" in FEATURES else ""
     chosen = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}

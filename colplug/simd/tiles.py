@@ -6,7 +6,8 @@ each one. A lane collects 32 products before it is widened: from one group of 64
 with `dimension % 4` in {0, 1}, or those in {2, 3}. Quantization bounds the length of every such
 set of 32, by `ROW_NORM` for rows and `PANEL_NORM` for columns, so by Cauchy-Schwarz no lane can
 overflow, whatever the data. The rows' offset of 128 does wrap around, and is cancelled by the value
-that each lane starts from. A CPU with VNNI adds in 32 bits instead, to the very same result.
+that each lane starts from. A CPU with VNNI, or Arm's `sdot` or i8mm, adds in 32 bits instead, to
+the very same result.
 
 A panel holds one block for each group. A block starts with the int16 sum of each set of 32, two to
 a column. Then come 16 *quads*: 4 consecutive dimensions of each column in turn.
@@ -14,25 +15,34 @@ a column. Then come 16 *quads*: 4 consecutive dimensions of each column in turn.
 
 import numpy as np
 
+from colplug.simd.byte_products import (
+    add_quads,
+    add_signed_quads,
+    add_squares,
+    pair_products,
+    pair_sums,
+    rows_of_squares,
+)
+from colplug.simd.features import FEATURES
 from colplug.simd.jit import helper, inline, kernel
 from colplug.simd.vector import (
-    FEATURES,
     Pointer,
     Vec,
-    add_quads,
     at,
     convert,
+    join,
     largest,
     load,
     maximum,
-    pair_products,
-    pair_sums,
+    prefetch,
     retype,
     splat,
     store,
     total,
 )
 from colplug.utils.arrays import Array, Floats, aligned, aligned_zeros
+
+type Tile = tuple[Vec, Vec, Vec, Vec]
 
 LANES = 16  # Floats in a vector, and so columns in a panel.
 TILE_ROWS = 4
@@ -44,6 +54,11 @@ _SUMS_BYTES = 2 * 2 * LANES
 GROUP_BYTES = _SUMS_BYTES + _QUADS * _QUAD_BYTES
 _HALF_LANES = LANES // 2  # Without VNNI, a tile is computed as a left and a right half.
 _HALF_BYTES = _QUAD_BYTES // 2
+_RUN = 4  # A row's quads that fill one of Arm's registers.
+_RUN_BYTES = _RUN * _QUAD
+_TWO_QUADS = 2 * _QUAD
+_CACHE_LINE = 64  # Bytes.
+PREFETCHED_BYTES = 3 * _CACHE_LINE  # By a tile, of each block of the next panel.
 
 ROW_ZERO = 128
 # Rounding can add sqrt(32) / 2 to each norm: (252 + 2.83) * (125 + 2.83) < 2 ** 15.
@@ -115,6 +130,21 @@ def quantize_column(
 
 
 @inline
+def _fetch_ahead(ahead: Pointer | None, group: int) -> None:
+    """Start reading a few lines for later. Many at once would stall the multiplications."""
+    if ahead is not None:
+        for i in range(0, PREFETCHED_BYTES, _CACHE_LINE):
+            prefetch(ahead, group * GROUP_BYTES + i)
+
+
+@inline
+def _column_sums(block: Pointer) -> Vec:
+    """The sum of each column's levels in one block."""
+    set_sums = retype(load(block, 0, _SUMS_BYTES), np.int32)
+    return (set_sums >> 16) + (set_sums << 16 >> 16)  # Each lane holds two int16.
+
+
+@inline
 def _add_by_pairs(sums: tuple[Vec, Vec], row: Pointer, left: Vec, right: Vec) -> tuple[Vec, Vec]:
     """A row's int16 sums, plus its next 4 bytes times the two halves of a panel's quad."""
     copies = retype(splat(retype(row, np.int32)[0], _HALF_LANES), np.uint8)
@@ -122,10 +152,11 @@ def _add_by_pairs(sums: tuple[Vec, Vec], row: Pointer, left: Vec, right: Vec) ->
 
 
 @inline
-def _tile_by_pairs(rows: Pointer, width: int, panel: Pointer) -> tuple[Vec, Vec, Vec, Vec]:
+def _tile_by_pairs(rows: Pointer, width: int, panel: Pointer, ahead: Pointer | None) -> Tile:
     """The integer tile in 16-bit lanes, which are widened after each group."""
     sum0 = sum1 = sum2 = sum3 = splat(np.int32(0), LANES)
     for group in range(width // GROUP):
+        _fetch_ahead(ahead, group)
         block = at(panel, group * GROUP_BYTES)
         left_offset = retype(load(block, 0, _HALF_BYTES), np.int16) * -ROW_ZERO
         right_offset = retype(load(block, _HALF_BYTES, _HALF_BYTES), np.int16) * -ROW_ZERO
@@ -156,14 +187,14 @@ def _add_by_quads(sums: tuple[Vec, Vec], row: Pointer, even: Vec, odd: Vec) -> t
 
 
 @inline
-def _tile_by_quads(rows: Pointer, width: int, panel: Pointer) -> tuple[Vec, Vec, Vec, Vec]:
+def _tile_by_quads(rows: Pointer, width: int, panel: Pointer, ahead: Pointer | None) -> Tile:
     """The integer tile by VNNI. Two sums a row keep enough additions in flight."""
     column_sums = splat(np.int32(0), LANES)
     a = b = c = d = column_sums, column_sums
     for group in range(width // GROUP):
+        _fetch_ahead(ahead, group)
         block = at(panel, group * GROUP_BYTES)
-        set_sums = retype(load(block, 0, _SUMS_BYTES), np.int32)
-        column_sums += (set_sums >> 16) + (set_sums << 16 >> 16)  # Each lane holds two int16.
+        column_sums += _column_sums(block)
         for quad in range(0, _QUADS, 2):
             even = load(block, _SUMS_BYTES + _QUAD_BYTES * quad, _QUAD_BYTES)
             odd = load(block, _SUMS_BYTES + _QUAD_BYTES * (quad + 1), _QUAD_BYTES)
@@ -176,13 +207,91 @@ def _tile_by_quads(rows: Pointer, width: int, panel: Pointer) -> tuple[Vec, Vec,
     return a[0] + a[1] - offset, b[0] + b[1] - offset, c[0] + c[1] - offset, d[0] + d[1] - offset
 
 
-_tile = _tile_by_quads if "+avx512vnni" in FEATURES else _tile_by_pairs
+@inline
+def _signed_run(row: Pointer) -> Vec:
+    """A row's next 4 quads, as signed bytes in int32 lanes."""
+    return retype(load(row, 0, _RUN_BYTES) ^ ROW_ZERO, np.int32)
 
 
 @inline
-def int8_tile(rows: Pointer, width: int, panel: Pointer) -> tuple[Vec, Vec, Vec, Vec]:
+def _add_by_runs(sums: Tile, runs: Tile, quads: Pointer, which: int) -> Tile:
+    """Four rows' sums, each plus one quad of its run times the same one of a panel's `quads`."""
+    columns = load(quads, _QUAD_BYTES * which, _QUAD_BYTES)
+    return (
+        add_signed_quads(sums[0], runs[0], which, columns),
+        add_signed_quads(sums[1], runs[1], which, columns),
+        add_signed_quads(sums[2], runs[2], which, columns),
+        add_signed_quads(sums[3], runs[3], which, columns),
+    )
+
+
+@inline
+def _tile_by_runs(rows: Pointer, width: int, panel: Pointer, ahead: Pointer | None) -> Tile:
+    """The integer tile by Arm's `sdot`, which takes signed rows and so leaves no offset."""
+    zero = splat(np.int32(0), LANES)
+    sums = zero, zero, zero, zero
+    for group in range(width // GROUP):
+        _fetch_ahead(ahead, group)
+        block = at(panel, group * GROUP_BYTES)
+        # With a constant bound, LLVM would unroll this loop and run out of registers.
+        for first in range(0, min(GROUP, width) // _QUAD, _RUN):
+            row = at(rows, group * GROUP + _QUAD * first)
+            runs = (
+                _signed_run(row),
+                _signed_run(at(row, width)),
+                _signed_run(at(row, 2 * width)),
+                _signed_run(at(row, 3 * width)),
+            )
+            quads = at(block, _SUMS_BYTES + _QUAD_BYTES * first)
+            # Written out, as `sdot` needs to know which quad it takes when it is compiled.
+            sums = _add_by_runs(sums, runs, quads, 0)
+            sums = _add_by_runs(sums, runs, quads, 1)
+            sums = _add_by_runs(sums, runs, quads, 2)
+            sums = _add_by_runs(sums, runs, quads, 3)
+    return sums
+
+
+@inline
+def _two_rows(row: Pointer, width: int) -> Vec:
+    """The next 8 bytes of a row, and of the one below it."""
+    return join(load(row, 0, _TWO_QUADS), load(row, width, _TWO_QUADS))
+
+
+@inline
+def _tile_by_squares(rows: Pointer, width: int, panel: Pointer, ahead: Pointer | None) -> Tile:
+    """The integer tile by Arm's i8mm, which multiplies two rows by two columns at once."""
+    column_sums = splat(np.int32(0), LANES)
+    upper = lower = join(column_sums, column_sums)
+    for group in range(width // GROUP):
+        _fetch_ahead(ahead, group)
+        block = at(panel, group * GROUP_BYTES)
+        column_sums += _column_sums(block)
+        for quad in range(0, min(GROUP, width) // _QUAD, 2):
+            even = load(block, _SUMS_BYTES + _QUAD_BYTES * quad, _QUAD_BYTES)
+            odd = load(block, _SUMS_BYTES + _QUAD_BYTES * (quad + 1), _QUAD_BYTES)
+            row = at(rows, group * GROUP + _QUAD * quad)
+            upper = add_squares(upper, _two_rows(row, width), even, odd)
+            lower = add_squares(lower, _two_rows(at(row, 2 * width), width), even, odd)
+    offset = column_sums * ROW_ZERO
+    a, b = rows_of_squares(upper)
+    c, d = rows_of_squares(lower)
+    return a - offset, b - offset, c - offset, d - offset
+
+
+_TILES = {"+avx512vnni": _tile_by_quads, "+i8mm": _tile_by_squares, "+dotprod": _tile_by_runs}
+_tile = next((tile for feature, tile in _TILES.items() if feature in FEATURES), _tile_by_pairs)
+
+
+@inline
+def int8_tile(rows: Pointer, width: int, panel: Pointer) -> Tile:
     """The dot products of 4 consecutive rows with a panel's 16 columns, in steps, as floats."""
-    a, b, c, d = _tile(rows, width, panel)
+    return prefetching_tile(rows, width, panel, None)
+
+
+@inline
+def prefetching_tile(rows: Pointer, width: int, panel: Pointer, ahead: Pointer | None) -> Tile:
+    """`int8_tile`, which also prefetches from `ahead` and from the same place in later blocks."""
+    a, b, c, d = _tile(rows, width, panel, ahead)
     floats = np.float32
     return convert(a, floats), convert(b, floats), convert(c, floats), convert(d, floats)
 

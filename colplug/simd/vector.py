@@ -1,8 +1,7 @@
 """A fixed-width vector type for Numba, so that SIMD kernels read as ordinary Python.
 
-Everything is portable LLVM IR. Only the last four operations name an instruction: `lookup`,
-`pair_products` and `pair_sums` give the same results without it, and `add_quads` is only used
-where the CPU has it.
+Everything is portable LLVM IR. Only `lookup` names an instruction, and it gives the same results
+without it. Those that multiply bytes are in `byte_products`.
 
 Memory is reached through raw pointers (`at`), which cost no reference counting. Nothing is
 bounds-checked, and a pointer's array must be a kernel's argument or be passed to `keep` after it.
@@ -13,15 +12,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
-from numba.core import cgutils, codegen
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+
+from colplug.simd.features import FEATURES
 
 Vec = Any
 Pointer = Any
 _I32 = ir.IntType(32)
-_CHOSEN = config.CPU_FEATURES
-FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 
 BLOCK_BYTES = 16  # Byte shuffles work on each 128-bit block of a register by itself.
 REGISTER_BYTES = 64 if "+avx512bw" in FEATURES else 32 if "+avx2" in FEATURES else BLOCK_BYTES
@@ -44,13 +43,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _instruction(define: Callable[..., Any]) -> Callable[..., Any]:
+def instruction(define: Callable[..., Any]) -> Callable[..., Any]:
     """An intrinsic: `define` maps argument types to a signature and a code generator."""
     compiled: Callable[..., Any] = intrinsic(prefer_literal=True)(define)
     return compiled
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call_intrinsic(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Call the LLVM intrinsic `name`, which returns the type `result`."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
@@ -62,7 +61,7 @@ def _suffix(vector: VectorType) -> str:
     return f"v{vector.lanes}{kind}{vector.dtype.bitwidth}"
 
 
-def _shuffle(builder: Any, first: Any, lanes: Any, second: Any = None) -> Any:
+def shuffle(builder: Any, first: Any, lanes: Any, second: Any = None) -> Any:
     """Pick `lanes` from the vectors `first` and `second`, laid end to end."""
     picks = ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes))
     return builder.shuffle_vector(first, first if second is None else second, picks)
@@ -74,7 +73,7 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
         return value
     scalar = context.cast(builder, value, given, vector.dtype)
     one = builder.insert_element(context.get_value_type(vector)(ir.Undefined), scalar, _I32(0))
-    return _shuffle(builder, one, [0] * vector.lanes)
+    return shuffle(builder, one, [0] * vector.lanes)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -85,7 +84,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(base, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
 
 
-@_instruction
+@instruction
 def at(_: Any, memory: Any, index: Any) -> Any:
     """A pointer to element `index` of a C-contiguous array, read flat, or of another pointer."""
     if isinstance(memory, types.Array) and memory.layout != "C":
@@ -93,13 +92,13 @@ def at(_: Any, memory: Any, index: Any) -> Any:
     return types.CPointer(memory.dtype)(memory, index), _address
 
 
-@_instruction
+@instruction
 def keep(_: Any, array: Any) -> Any:
     """Does nothing, but Numba frees no array before its last use, and this counts as one."""
     return types.void(array), lambda *_: None
 
 
-@_instruction
+@instruction
 def retype(_: Any, value: Any, dtype: Any) -> Any:
     """The bits of a pointer or a vector, read as elements of another type."""
     element = dtype.instance_type
@@ -114,7 +113,7 @@ def retype(_: Any, value: Any, dtype: Any) -> Any:
     return result(value, dtype), generate
 
 
-@_instruction
+@instruction
 def load(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
     """`lanes` elements from `index` on. `lanes` is a constant."""
     vector = VectorType(memory.dtype, lanes.literal_value)
@@ -127,7 +126,7 @@ def load(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
     return vector(memory, index, lanes), generate
 
 
-@_instruction
+@instruction
 def store(_: Any, memory: Any, index: Any, vector: Any) -> Any:
     """Write a vector's lanes from element `index` on."""
 
@@ -139,7 +138,7 @@ def store(_: Any, memory: Any, index: Any, vector: Any) -> Any:
     return (types.void(memory, index, vector), generate) if memory.dtype == vector.dtype else None
 
 
-@_instruction
+@instruction
 def prefetch(_: Any, memory: Any, index: Any) -> Any:
     """Start reading a cache line. Any address is safe."""
 
@@ -150,12 +149,12 @@ def prefetch(_: Any, memory: Any, index: Any) -> Any:
         into_level_2 = _I32(2)
         as_data = _I32(1)
         hints = for_reading, into_level_2, as_data
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
+        call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
     return types.void(memory, index), generate
 
 
-@_instruction
+@instruction
 def splat(_: Any, scalar: Any, lanes: Any) -> Any:
     """`scalar` in every lane."""
     vector = VectorType(types.unliteral(scalar), lanes.literal_value)
@@ -166,7 +165,7 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
     return vector(scalar, lanes), generate
 
 
-@_instruction
+@instruction
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
     """Each lane as another type. Floats are truncated, and must fit."""
     source = vector.dtype
@@ -187,18 +186,18 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
     return result(vector, dtype), generate
 
 
-@_instruction
+@instruction
 def join(_: Any, first: Any, second: Any) -> Any:
     """Two vectors of one type, end to end."""
     result = VectorType(first.dtype, 2 * first.lanes)
 
     def generate(_context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return _shuffle(builder, arguments[0], range(result.lanes), arguments[1])
+        return shuffle(builder, arguments[0], range(result.lanes), arguments[1])
 
     return result(first, second), generate
 
 
-@_instruction
+@instruction
 def interleave(_: Any, first: Any, second: Any) -> Any:
     """Two vectors' bytes in turn: from the lower half of each block, and from the upper half."""
     half = BLOCK_BYTES // 2
@@ -209,7 +208,7 @@ def interleave(_: Any, first: Any, second: Any) -> Any:
         return [lane + source for lane in lanes for source in (0, first.lanes)]
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        both = [_shuffle(builder, arguments[0], picks(start), arguments[1]) for start in (0, half)]
+        both = [shuffle(builder, arguments[0], picks(start), arguments[1]) for start in (0, half)]
         return context.make_tuple(builder, result, both)
 
     return result(first, second), generate
@@ -218,7 +217,7 @@ def interleave(_: Any, first: Any, second: Any) -> Any:
 def _lanewise(on_floats: str, on_signed: str, on_unsigned: str) -> Callable[..., Any]:
     """An operation on a vector and either another of its type or a scalar."""
 
-    @_instruction
+    @instruction
     def apply(_: Any, left: Any, right: Any) -> Any:
         if isinstance(right, VectorType) and right != left:
             return None
@@ -233,7 +232,7 @@ def _lanewise(on_floats: str, on_signed: str, on_unsigned: str) -> Callable[...,
             if name in ("<", ">"):
                 return builder.select(builder.fcmp_ordered(name, a, b), a, b)
             if name.startswith("llvm."):
-                return _call(builder, f"{name}.{_suffix(left)}", a.type, a, b)
+                return call_intrinsic(builder, f"{name}.{_suffix(left)}", a.type, a, b)
             return getattr(builder, name)(a, b, flags=["contract"] if floats else [])
 
         return left(left, right), generate
@@ -269,16 +268,16 @@ _define_operator([operator.rshift], _lanewise("", "ashr", "lshr"))
 def _reduction(on_floats: Callable[..., Any], on_integers: str) -> Callable[..., Any]:
     """An operation that folds a vector into one value. Floats are folded by halves."""
 
-    @_instruction
+    @instruction
     def apply(_: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
             value = arguments[0]
             if vector.dtype not in types.real_domain:
                 name = f"llvm.vector.reduce.{on_integers}.{_suffix(vector)}"
-                return _call(builder, name, value.type.element, value)
+                return call_intrinsic(builder, name, value.type.element, value)
             while value.type.count > 1:
                 lanes = value.type.count // 2
-                halves = (_shuffle(builder, value, range(i, i + lanes)) for i in (0, lanes))
+                halves = (shuffle(builder, value, range(i, i + lanes)) for i in (0, lanes))
                 value = on_floats(builder, *halves)
             return builder.extract_element(value, _I32(0))
 
@@ -293,16 +292,16 @@ largest = _reduction(
 )
 
 
-@_instruction
+@instruction
 def lookup(_: Any, table: Any, indices: Any) -> Any:
     """`table[index]` for each lane, in a table of 16 bytes. There are 16 indices or a register."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         if indices.lanes > BLOCK_BYTES:
-            copies = _shuffle(
-                builder, arguments[0], [i % BLOCK_BYTES for i in range(indices.lanes)]
+            copies = shuffle(builder, arguments[0], [i % BLOCK_BYTES for i in range(indices.lanes)])
+            return call_intrinsic(
+                builder, _BYTE_SHUFFLES[indices.lanes], copies.type, copies, arguments[1]
             )
-            return _call(builder, _BYTE_SHUFFLES[indices.lanes], copies.type, copies, arguments[1])
         result = arguments[0]
         for lane in map(_I32, range(table.lanes)):  # LLVM makes this loop one shuffle.
             index = builder.zext(builder.extract_element(arguments[1], lane), _I32)
@@ -311,56 +310,3 @@ def lookup(_: Any, table: Any, indices: Any) -> Any:
         return result
 
     return VectorType(table.dtype, indices.lanes)(table, indices), generate
-
-
-def _add_pairs(builder: Any, value: Any) -> Any:
-    """Lane 0 plus lane 1, lane 2 plus lane 3, and so on."""
-    even, odd = (_shuffle(builder, value, range(first, value.type.count, 2)) for first in (0, 1))
-    return builder.add(even, odd)
-
-
-@_instruction
-def pair_products(_: Any, unsigned: Any, signed: Any) -> Any:
-    """32 unsigned bytes times 32 signed bytes, added in pairs: 16 int16. The sums must fit."""
-    result = VectorType(types.int16, unsigned.lanes // 2)
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        if "+avx2" in FEATURES:
-            name = "llvm.x86.avx2.pmadd.ub.sw"
-            return _call(builder, name, context.get_value_type(result), *arguments)
-        wide = ir.VectorType(ir.IntType(16), unsigned.lanes)
-        products = builder.mul(builder.zext(arguments[0], wide), builder.sext(arguments[1], wide))
-        return _add_pairs(builder, products)
-
-    return result(unsigned, signed), generate
-
-
-@_instruction
-def pair_sums(_: Any, low: Any, high: Any) -> Any:
-    """Two vectors of 16 int16, joined and added in pairs: 16 int32."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        if "+avx2" in FEATURES:
-            ones = arguments[0].type([1] * low.lanes)
-            half = ir.VectorType(_I32, low.lanes // 2)
-            sums = [
-                _call(builder, "llvm.x86.avx2.pmadd.wd", half, part, ones) for part in arguments
-            ]
-        else:
-            wide = ir.VectorType(_I32, low.lanes)
-            sums = [_add_pairs(builder, builder.sext(part, wide)) for part in arguments]
-        return _shuffle(builder, sums[0], range(low.lanes), sums[1])
-
-    return VectorType(types.int32, low.lanes)(low, high), generate
-
-
-@_instruction
-def add_quads(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
-    """16 int32, each plus the products of 4 unsigned and 4 signed bytes. Needs AVX-512 VNNI."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        wide = context.get_value_type(sums)
-        operands = [builder.bitcast(argument, wide) for argument in arguments]
-        return _call(builder, "llvm.x86.avx512.vpdpbusd.512", wide, *operands)
-
-    return sums(sums, unsigned, signed), generate
