@@ -46,12 +46,12 @@ def _exp(x: Vec) -> Vec:
 
 
 @helper
-def gelu(row: Pointer, width: int, gated: bool) -> None:
-    """GELU of `row[:width]` in place, within 0.0005. If `gated`, times `row[width : 2 * width]`."""
+def gelu(row: Pointer, width: int, gated: bool, out: Pointer) -> None:
+    """GELU of `row[:width]`, within 0.0005. If `gated`, times `row[width : 2 * width]`."""
     for i in range(0, width, LANES):
         x = load(row, i, LANES)
         y = x / (_exp((x * x * -_GELU_CUBIC - _GELU_LINEAR) * x) + 1.0)
-        store(row, i, y * load(row, width + i, LANES) if gated else y)
+        store(out, i, y * load(row, width + i, LANES) if gated else y)
 
 
 @helper
@@ -79,23 +79,22 @@ def softmax(scores: Pointer, width: int, start: int, stop: int, scale: float) ->
 
 
 @helper
-def layer_norm(x: Pointer, count: int, weights: Weights, norm: int, out: Pointer) -> None:
-    """Apply the model's norm number `norm` to (count, hidden) states. `out` may be `x`."""
+def layer_norm(x: Pointer, weights: Weights, norm: int, out: Pointer) -> None:
+    """Apply the model's norm number `norm` to one token's state. `out` may be `x`."""
     hidden = weights.norms.shape[2]
     gain = at(weights.norms, 2 * norm * hidden)
     bias = at(weights.norms, (2 * norm + 1) * hidden)
-    for start in range(0, count * hidden, hidden):
-        sums = splat(np.float32(0), LANES)
-        for i in range(start, start + hidden, LANES):
-            sums += load(x, i, LANES)
-        mean = total(sums) / hidden
+    sums = splat(np.float32(0), LANES)
+    for i in range(0, hidden, LANES):
+        sums += load(x, i, LANES)
+    mean = total(sums) / hidden
 
-        squares = splat(np.float32(0), LANES)
-        for i in range(start, start + hidden, LANES):
-            centred = load(x, i, LANES) - mean
-            squares += centred * centred
-        scale = 1 / np.sqrt(total(squares) / hidden + weights.epsilon)
+    squares = splat(np.float32(0), LANES)
+    for i in range(0, hidden, LANES):
+        centred = load(x, i, LANES) - mean
+        squares += centred * centred
+    scale = 1 / np.sqrt(total(squares) / hidden + weights.epsilon)
 
-        for i in range(0, hidden, LANES):
-            unit = (load(x, start + i, LANES) - mean) * scale
-            store(out, start + i, unit * load(gain, i, LANES) + load(bias, i, LANES))
+    for i in range(0, hidden, LANES):
+        unit = (load(x, i, LANES) - mean) * scale
+        store(out, i, unit * load(gain, i, LANES) + load(bias, i, LANES))

@@ -1,15 +1,16 @@
-"""The arrays that the int8 kernels work on: a model's weights, and one thread's scratch space."""
+"""The arrays that the int8 kernels work on: a model's weights, and their scratch space."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from colplug.simd.tiles import GROUP, LANES, round_up
+from colplug.simd.tiles import GROUP, LANES, TILE_ROWS, round_up
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, aligned_zeros
 
 BLOCK = 96  # Tokens that pass through a linear layer together: their bytes stay in the L2 cache.
 QUERY_BLOCK = 16  # Tokens that attend together.
 LINEAR_MAPS = ("qkv", "attention_output", "up", "down")
+_STAGGER = LANES  # Spare columns, which keep rows from all falling into the same sets of a cache.
 
 
 class Linear(NamedTuple):
@@ -39,34 +40,48 @@ class Weights(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Scratch space for one call of `forward`. What it holds beforehand does not matter."""
+    """What one step of `forward` leaves for the next. What it holds beforehand does not matter."""
 
-    qkv: Floats  # (tokens, 3 * hidden)
     context: Floats  # (tokens, hidden): what attention gives
     wide: Floats  # (BLOCK, outputs of `up`)
-    rows: Bytes  # (BLOCK, widest input): quantized activations
-    row_steps: Floats  # (BLOCK,)
+    rows: Bytes  # Quantized activations: all tokens' states, or a block's widest input
+    row_steps: Floats  # (tokens,)
+
+
+class Scratch(NamedTuple):
+    """What one thread needs within a task."""
+
     line: Floats  # (widest input,): one token's activations, about to be quantized
-    keys: Floats  # (longest window / 16, head size, 16): one head's, as panels
-    values: Floats  # (head size / 16, longest window, 16): one head's, as panels
+    qkv: Floats  # (tokens, 3 * head size): one head's queries, keys and values
+    keys: Floats  # (longest window / 16, head size, 16): as panels
+    values: Floats  # (head size / 16, longest window, 16): as panels
     scores: Floats  # (QUERY_BLOCK, longest window + 16)
 
 
-def new_workspace(weights: Weights, tokens: int, longest_window: int) -> Workspace:
-    """Room for so many tokens in all, in windows of at most `longest_window`."""
+def new_workspace(weights: Weights, tokens: int) -> Workspace:
     hidden = weights.norms.shape[2]
-    head_size = hidden // weights.heads
-    widest_input = round_up(max(hidden, weights.down.shift.shape[1]), GROUP)
-    longest = round_up(longest_window, LANES)
+    tokens = round_up(tokens, TILE_ROWS)
+    row_bytes = max(tokens * round_up(hidden, GROUP), BLOCK * _widest_input(weights))
     return Workspace(
-        qkv=aligned_zeros((tokens, 3 * hidden), np.float32),
         context=aligned_zeros((tokens, hidden), np.float32),
-        wide=aligned_zeros((BLOCK, weights.up.bias.shape[1]), np.float32),
-        rows=aligned_zeros((BLOCK, widest_input), np.uint8),
-        row_steps=aligned_zeros((BLOCK,), np.float32),
-        line=aligned_zeros((widest_input,), np.float32),
+        wide=aligned_zeros((BLOCK, weights.up.bias.shape[1] + _STAGGER), np.float32),
+        rows=aligned_zeros((row_bytes,), np.uint8),
+        row_steps=aligned_zeros((tokens,), np.float32),
+    )
+
+
+def new_scratch(weights: Weights, tokens: int, longest_window: int) -> Scratch:
+    """Room for so many tokens in all, in windows of at most `longest_window`."""
+    head_size = weights.norms.shape[2] // weights.heads
+    longest = round_up(longest_window, LANES)
+    return Scratch(
+        line=aligned_zeros((_widest_input(weights),), np.float32),
+        qkv=aligned_zeros((tokens, 3 * head_size), np.float32),
         keys=aligned_zeros((longest // LANES, head_size, LANES), np.float32),
         values=aligned_zeros((head_size // LANES, longest, LANES), np.float32),
-        # The extra lanes keep the rows from all falling into the same sets of the L1 cache.
-        scores=aligned_zeros((QUERY_BLOCK, longest + LANES), np.float32),
+        scores=aligned_zeros((QUERY_BLOCK, longest + _STAGGER), np.float32),
     )
+
+
+def _widest_input(weights: Weights) -> int:
+    return round_up(max(weights.norms.shape[2], weights.down.shift.shape[1]), GROUP)

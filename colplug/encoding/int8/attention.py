@@ -1,7 +1,7 @@
-"""Self-attention within one window, in float32, a head and a block of queries at a time."""
+"""One head's self-attention within one window, in float32, a block of queries at a time."""
 
 from colplug.encoding.int8.activations import softmax
-from colplug.encoding.int8.arrays import QUERY_BLOCK, Weights, Workspace
+from colplug.encoding.int8.arrays import QUERY_BLOCK, Scratch, Weights
 from colplug.simd.jit import helper, inline
 from colplug.simd.tiles import LANES, matmul, matmul_pair
 from colplug.simd.vector import Pointer, at, load, store
@@ -11,48 +11,47 @@ _HALF_LANES = LANES // 2  # Half a head's size need only be a multiple of this.
 
 @helper
 def attend(
-    first: int, count: int, attended: int, weights: Weights, layer: int, work: Workspace
+    qkv: Pointer,
+    count: int,
+    attended: int,
+    weights: Weights,
+    layer: int,
+    context: Pointer,
+    scratch: Scratch,
 ) -> None:
-    """From `work.qkv` to `work.context`, for the window of `count` tokens that starts at `first`.
+    """From (count, 3 * head size) rows, to this head's columns of the (count, hidden) `context`.
 
-    Only its first `attended` tokens are attended to. The others are query expansion.
+    Only the first `attended` tokens are attended to. The others are query expansion.
     """
-    hidden = work.context.shape[1]
+    hidden = weights.norms.shape[2]
     head_size = hidden // weights.heads
-    stride = 3 * hidden
-    pitch = work.scores.shape[1]
+    stride = 3 * head_size
+    pitch = scratch.scores.shape[1]
     window = weights.attention_windows[layer]
-    qkv = at(work.qkv, first * stride)
-    context = at(work.context, first * hidden)
-    keys = at(work.keys, 0)
-    values = at(work.values, 0)
-    scores = at(work.scores, 0)
+    keys = at(scratch.keys, 0)
+    values = at(scratch.values, 0)
+    scores = at(scratch.scores, 0)
     if weights.modern:
-        _rotate_queries_and_keys(qkv, count, hidden, weights, layer)
+        _rotate_queries_and_keys(qkv, count, weights, layer)
+    _pack_panels(qkv, attended, head_size, keys, values)
 
-    for head in range(0, hidden, head_size):
-        _pack_head(at(qkv, head), attended, hidden, head_size, keys, values)
-        for token in range(0, count, QUERY_BLOCK):
-            block = min(QUERY_BLOCK, count - token)
-            # Some query of this block attends to each key from `low`, a panel's start, to `high`.
-            high = min(attended, token + block + window)
-            low = max(0, min(token - window, high)) & -LANES
-            width = (high - low + LANES - 1) & -LANES
+    for token in range(0, count, QUERY_BLOCK):
+        block = min(QUERY_BLOCK, count - token)
+        # Some query of this block attends to each key from `low`, a panel's start, to `high`.
+        high = min(attended, token + block + window)
+        low = max(0, min(token - window, high)) & -LANES
+        width = (high - low + LANES - 1) & -LANES
 
-            queries = at(qkv, token * stride + head)
-            key_panels = at(keys, low * head_size)
-            _multiply(
-                queries, stride, block, head_size, key_panels, head_size, width, scores, pitch
-            )
-            for row in range(block):
-                start = token + row - window - low
-                stop = min(high, token + row + window + 1) - low
-                softmax(at(scores, row * pitch), width, start, stop, head_size**-0.5)
-            value_panels = at(values, low * LANES)
-            out = at(context, token * hidden + head)
-            _multiply(
-                scores, pitch, block, high - low, value_panels, attended, head_size, out, hidden
-            )
+        queries = at(qkv, token * stride)
+        key_panels = at(keys, low * head_size)
+        _multiply(queries, stride, block, head_size, key_panels, head_size, width, scores, pitch)
+        for row in range(block):
+            start = token + row - window - low
+            stop = min(high, token + row + window + 1) - low
+            softmax(at(scores, row * pitch), width, start, stop, head_size**-0.5)
+        value_panels = at(values, low * LANES)
+        out = at(context, token * hidden)
+        _multiply(scores, pitch, block, high - low, value_panels, attended, head_size, out, hidden)
 
 
 @inline
@@ -81,16 +80,14 @@ def _multiply(
 
 
 @inline
-def _pack_head(
-    head: Pointer, count: int, hidden: int, head_size: int, keys: Pointer, values: Pointer
-) -> None:
-    """Copy one head's keys and values out of (count, 3 * hidden) rows, into panels.
+def _pack_panels(qkv: Pointer, count: int, head_size: int, keys: Pointer, values: Pointer) -> None:
+    """Copy the keys and values out of (count, 3 * head_size) rows, into panels.
 
     `keys` becomes (count / 16, head_size, 16), and `values` (head_size / 16, count, 16).
     """
     for token in range(count):
-        key = at(head, (3 * token + 1) * hidden)
-        value = at(key, hidden)
+        key = at(qkv, (3 * token + 1) * head_size)
+        value = at(key, head_size)
         key_column = at(keys, (token & -LANES) * head_size + (token & (LANES - 1)))
         for i in range(head_size):
             key_column[LANES * i] = key[i]
@@ -99,16 +96,14 @@ def _pack_head(
 
 
 @helper
-def _rotate_queries_and_keys(
-    qkv: Pointer, count: int, hidden: int, weights: Weights, layer: int
-) -> None:
-    """Apply rotary position embeddings to (count, 3 * hidden) rows, in place."""
+def _rotate_queries_and_keys(qkv: Pointer, count: int, weights: Weights, layer: int) -> None:
+    """Apply rotary position embeddings to (count, 3 * head size) rows, in place."""
     _, positions, head_size = weights.rotary.shape
     half = head_size // 2
     for token in range(count):
         table = at(weights.rotary, (weights.rotary_kinds[layer] * positions + token) * head_size)
-        for head in range(0, 2 * hidden, head_size):
-            x = at(qkv, token * 3 * hidden + head)
+        query = at(qkv, 3 * token * head_size)
+        for x in (query, at(query, head_size)):
             for i in range(0, half, _HALF_LANES):
                 a = load(x, i, _HALF_LANES)
                 b = load(x, half + i, _HALF_LANES)

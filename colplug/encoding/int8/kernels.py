@@ -1,31 +1,36 @@
 """A transformer's forward pass as one kernel: 8-bit linear layers, and the rest in float32.
 
 Activations are quantized a token at a time and attention stays inside each window, so a window's
-vectors do not depend on what else is in the call.
+vectors do not depend on what else is in the call. Nor do they depend on how many threads take
+part: each step is a set of tasks for a `team`, cut by tokens, by heads or by columns.
 """
-
-from typing import cast
 
 import numpy as np
 
 from colplug.encoding.int8.activations import gelu, layer_norm
-from colplug.encoding.int8.arrays import BLOCK, Linear, Weights, Workspace
+from colplug.encoding.int8.arrays import BLOCK, Linear, Scratch, Weights, Workspace
 from colplug.encoding.int8.attention import attend
-from colplug.simd.jit import helper, inline, kernel
-from colplug.simd.tiles import GROUP, LANES, TILE_ROWS, int8_tile, quantize_row
-from colplug.simd.vector import Pointer, at, load, prefetch, store
+from colplug.encoding.int8.linear import apply_linear, quantize_input
+from colplug.simd.jit import helper, kernel
+from colplug.simd.team import Member, claim_task, claimed
+from colplug.simd.tiles import LANES
+from colplug.simd.vector import Pointer, at
 from colplug.utils.arrays import Floats, Ints
 
-_CACHE_LINE = 64  # Bytes.
 # Numba compiles a helper again for each literal that it is given, but not for NumPy's scalars.
 _ADD = np.bool_(True)
 _REPLACE = np.bool_(False)
-_EMBEDDING_NORM = cast("int", np.int64(0))
 
 
 @kernel
 def forward(
-    states: Floats, offsets: Ints, attended: Ints, weights: Weights, work: Workspace
+    states: Floats,
+    offsets: Ints,
+    attended: Ints,
+    weights: Weights,
+    work: Workspace,
+    scratch: Scratch,
+    member: Member,
 ) -> None:
     """Turn the embeddings of windows laid end to end into the last layer's states, in place.
 
@@ -35,109 +40,120 @@ def forward(
         attended: (windows,), how many of each window's first tokens are attended to.
     """
     tokens, hidden = states.shape
-    layer_norm(at(states, 0), tokens, weights, _EMBEDDING_NORM, at(states, 0))
-    for layer in range(len(weights.attention_windows)):
+    layers = len(weights.attention_windows)
+    line = at(scratch.line, 0)
+    for layer in range(layers):
+        _normalize(at(states, 0), tokens, weights, 2 * layer, weights.qkv, work, line, member)
+        _attention(offsets, attended, weights, layer, work, scratch, member)
         for first in range(0, tokens, BLOCK):
+            count = min(BLOCK, tokens - first)
             block = at(states, first * hidden)
-            _before_attention(block, first, min(BLOCK, tokens - first), weights, layer, work)
-        for i in range(len(attended)):
-            attend(offsets[i], offsets[i + 1] - offsets[i], attended[i], weights, layer, work)
-        for first in range(0, tokens, BLOCK):
-            block = at(states, first * hidden)
-            _after_attention(block, first, min(BLOCK, tokens - first), weights, layer, work)
+            context = at(work.context, first * hidden)
+            _after_attention(block, context, count, weights, layer, work, line, member)
+    while claim_task(member, tokens):
+        token = claimed(member)
+        layer_norm(at(states, token * hidden), weights, 2 * layers, at(states, token * hidden))
 
 
 @helper
-def _before_attention(
-    states: Pointer, first: int, count: int, weights: Weights, layer: int, work: Workspace
+def _normalize(
+    states: Pointer,
+    count: int,
+    weights: Weights,
+    norm: int,
+    linear: Linear,
+    work: Workspace,
+    line: Pointer,
+    member: Member,
 ) -> None:
-    """From the (count, hidden) states of the tokens from `first` on, to their `work.qkv`."""
-    hidden = work.context.shape[1]
-    inputs = states
-    if weights.modern and layer > 0:
-        inputs = at(work.context, 0)  # It is free until attention fills it.
-        layer_norm(states, count, weights, 2 * layer, inputs)
-    qkv = at(work.qkv, first * 3 * hidden)
-    _linear(inputs, hidden, count, weights.qkv, layer, qkv, _REPLACE, work)
+    """Apply norm number `norm` to (count, hidden) states, and quantize that as `linear`'s input."""
+    hidden = weights.norms.shape[2]
+    # BERT normalizes the states themselves. After the embeddings, ModernBERT normalizes a copy.
+    in_place = norm == 0 or not weights.modern
+    while claim_task(member, count):
+        token = claimed(member)
+        state = at(states, token * hidden)
+        normalized = state if in_place else line
+        layer_norm(state, weights, norm, normalized)
+        quantize_input(normalized, linear, norm // 2, token, work, line)
+
+
+@helper
+def _attention(
+    offsets: Ints,
+    attended: Ints,
+    weights: Weights,
+    layer: int,
+    work: Workspace,
+    scratch: Scratch,
+    member: Member,
+) -> None:
+    """From all tokens' quantized states to `work.context`. A task is one head."""
+    tokens = offsets[-1]
+    hidden = weights.norms.shape[2]
+    head_size = hidden // weights.heads
+    stride = 3 * head_size
+    while claim_task(member, weights.heads):
+        head = claimed(member) * head_size
+        for first in range(0, tokens, BLOCK):
+            rows = first, min(first + BLOCK, tokens)
+            for third in range(3):  # Queries, keys and values.
+                columns = third * hidden + head, third * hidden + head + head_size
+                out = at(scratch.qkv, first * stride + third * head_size)
+                apply_linear(weights.qkv, layer, work, rows, columns, out, stride, _REPLACE)
+        for i in range(len(attended)):
+            qkv = at(scratch.qkv, offsets[i] * stride)
+            context = at(work.context, offsets[i] * hidden + head)
+            count = offsets[i + 1] - offsets[i]
+            attend(qkv, count, attended[i], weights, layer, context, scratch)
 
 
 @helper
 def _after_attention(
-    states: Pointer, first: int, count: int, weights: Weights, layer: int, work: Workspace
+    states: Pointer,
+    context: Pointer,
+    count: int,
+    weights: Weights,
+    layer: int,
+    work: Workspace,
+    line: Pointer,
+    member: Member,
 ) -> None:
     """Add attention's output and then the feed-forward layer's to (count, hidden) states."""
-    hidden = work.context.shape[1]
-    layers, inner = weights.down.shift.shape
-    context = at(work.context, first * hidden)
+    hidden = weights.norms.shape[2]
+    inner = weights.down.shift.shape[1]
     wide = at(work.wide, 0)
-    wide_stride = work.wide.shape[1]
+    wide_pitch = work.wide.shape[1]
 
-    _linear(context, hidden, count, weights.attention_output, layer, states, _ADD, work)
-    # BERT normalizes the states themselves, and ModernBERT a copy of them.
-    normalized = context if weights.modern else states
-    layer_norm(states, count, weights, 2 * layer + 1, normalized)
+    while claim_task(member, count):
+        token = claimed(member)
+        heads = at(context, token * hidden)
+        quantize_input(heads, weights.attention_output, layer, token, work, line)
+    _multiply(count, weights.attention_output, layer, work, states, hidden, _ADD, member)
 
-    _linear(normalized, hidden, count, weights.up, layer, wide, _REPLACE, work)
-    for token in range(count):
-        gelu(at(wide, token * wide_stride), inner, weights.modern)
-    _linear(wide, wide_stride, count, weights.down, layer, states, _ADD, work)
-    if not weights.modern or layer == layers - 1:
-        layer_norm(states, count, weights, 2 * layer + 2, states)
+    _normalize(states, count, weights, 2 * layer + 1, weights.up, work, line, member)
+    _multiply(count, weights.up, layer, work, wide, wide_pitch, _REPLACE, member)
+
+    while claim_task(member, count):
+        token = claimed(member)
+        gelu(at(wide, token * wide_pitch), inner, weights.modern, line)
+        quantize_input(line, weights.down, layer, token, work, line)
+    _multiply(count, weights.down, layer, work, states, hidden, _ADD, member)
 
 
 @helper
-def _linear(
-    x: Pointer,
-    stride: int,
+def _multiply(
     count: int,
     linear: Linear,
     layer: int,
-    out: Pointer,
-    add: np.bool_,
     work: Workspace,
+    out: Pointer,
+    pitch: int,
+    add: np.bool_,
+    member: Member,
 ) -> None:
-    """Map at most `BLOCK` rows, `stride` apart, to (count, outputs), and store or `add` that."""
-    outputs = linear.bias.shape[1]
-    panel_bytes = linear.panels.shape[2]
-    width = _quantize_inputs(x, stride, count, linear, layer, work)
-    rows = at(work.rows, 0)
-    row_steps = at(work.row_steps, 0)
-
-    # The weights come from main memory, so each tile prefetches its share of the next panel.
-    tiles = (count + TILE_ROWS - 1) // TILE_ROWS
-    share = (panel_bytes // tiles + _CACHE_LINE - 1) & -_CACHE_LINE
-    for column in range(0, outputs, LANES):
-        panel = at(linear.panels, (layer * outputs + column) // LANES * panel_bytes)
-        next_panel = at(panel, panel_bytes)
-        steps = load(linear.steps, layer * outputs + column, LANES)
-        bias = load(linear.bias, layer * outputs + column, LANES)
-        for tile in range(tiles):
-            for i in range(tile * share, (tile + 1) * share, _CACHE_LINE):
-                prefetch(next_panel, i)
-            first = tile * TILE_ROWS
-            dots = int8_tile(at(rows, first * width), width, panel)
-            for row in range(TILE_ROWS):
-                if first + row < count:
-                    target = at(out, (first + row) * outputs + column)
-                    y = dots[row] * row_steps[first + row] * steps + bias
-                    store(target, 0, y + load(target, 0, LANES) if add else y)
-
-
-@inline
-def _quantize_inputs(
-    x: Pointer, stride: int, count: int, linear: Linear, layer: int, work: Workspace
-) -> int:
-    """Centre, smooth and quantize `count` rows into `work.rows`. Returns their padded width."""
-    inputs = linear.shift.shape[1]
-    width: int = (inputs + GROUP - 1) & -GROUP
-    shift = at(linear.shift, layer * inputs)
-    smooth = at(linear.smooth, layer * inputs)
-    line = at(work.line, 0)
-    for i in range(inputs, width):
-        line[i] = 0
-    for token in range(count):
-        for i in range(0, inputs, LANES):
-            centred = load(x, token * stride + i, LANES) - load(shift, i, LANES)
-            store(line, i, centred * load(smooth, i, LANES))
-        work.row_steps[token] = quantize_row(line, width, at(work.rows, token * width))
-    return width
+    """Map the first `count` quantized rows to rows `pitch` apart. A task is one panel's columns."""
+    while claim_task(member, linear.panels.shape[1]):
+        panel = claimed(member)
+        columns = panel * LANES, (panel + 1) * LANES
+        apply_linear(linear, layer, work, (0, count), columns, at(out, columns[0]), pitch, add)

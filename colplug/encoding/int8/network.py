@@ -1,22 +1,27 @@
-"""Runs a quantized model: groups windows into jobs, and gives each job to a core."""
+"""Runs a quantized model: groups windows into jobs, and shares the cores among the jobs."""
 
 import collections
 import contextlib
+import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from colplug.encoding.int8.arrays import LINEAR_MAPS, Linear, Weights, Workspace, new_workspace
+from colplug.encoding.int8.arrays import LINEAR_MAPS, Linear, Weights, new_scratch, new_workspace
 from colplug.encoding.int8.kernels import forward
 from colplug.encoding.protocol import DEFAULT_WINDOW
 from colplug.encoding.windows import Window
+from colplug.simd.team import Member, run_team
 from colplug.simd.tiles import multiply
 from colplug.utils.arrays import Array, TokenVectors, aligned, aligned_zeros, offsets_of
-from colplug.utils.parallel import cores, spread
+from colplug.utils.cores import cores
+from colplug.utils.parallel import spread
 
 _MAX_JOB_TOKENS = 384  # A job is full at this size, by which reading the weights has paid off.
 _MIN_JOB_TOKENS = 32  # Less than this is not worth a thread.
+_USUAL_TOKENS = _MAX_JOB_TOKENS + DEFAULT_WINDOW
+_MEMBER_PRODUCTS = 30_000_000  # Multiplications that are worth waking a thread for.
 
 
 class Int8Network:
@@ -31,7 +36,8 @@ class Int8Network:
         self._position_vectors = arrays["positions"]  # Empty where positions are rotary.
         self._head = arrays.get("head")
         self._head_bias = arrays.get("head_bias")
-        qkv, attention_output, up, down = (_linear(arrays, name) for name in LINEAR_MAPS)
+        linears = [_linear(arrays, name) for name in LINEAR_MAPS]
+        qkv, attention_output, up, down = linears
         self._weights = Weights(
             qkv,
             attention_output,
@@ -45,22 +51,26 @@ class Int8Network:
             epsilon=float(arrays["epsilon"]),
             modern=bool(arrays["rotary"].size),
         )
-        self._idle_workspaces: collections.deque[Workspace] = collections.deque(maxlen=cores())
+        self._workspaces = _Spares(lambda tokens, _: new_workspace(self._weights, tokens))
+        self._scratches = _Spares(functools.partial(new_scratch, self._weights))
+        self._token_products = sum(linear.panels.size for linear in linears)
+        self._most_panels = max(linear.panels.shape[1] for linear in linears)
 
     def run(self, windows: Sequence[Window]) -> list[TokenVectors]:
         """Each window's vectors, not yet normalized. Windows are packed, never padded."""
+        threads = min(self._threads or cores(), cores())
+        jobs = _jobs([len(window.ids) for window in windows], threads)
 
         def run_job(job: list[int]) -> list[TokenVectors]:
-            return self.forward([windows[i] for i in job])
+            return self.forward([windows[i] for i in job], threads // len(jobs))
 
-        jobs = self._jobs([len(window.ids) for window in windows])
         found: dict[int, TokenVectors] = {}
-        for job, outputs in zip(jobs, spread(run_job, jobs, self._threads), strict=True):
+        for job, outputs in zip(jobs, spread(run_job, jobs, threads), strict=True):
             found.update(zip(job, outputs, strict=True))
         return [found[i] for i in range(len(windows))]
 
-    def forward(self, windows: Sequence[Window]) -> list[TokenVectors]:
-        """Run one job, on this thread."""
+    def forward(self, windows: Sequence[Window], threads: int) -> list[TokenVectors]:
+        """Run one job on this thread, and on up to `threads` in all while cores are idle."""
         lengths = [len(window.ids) for window in windows]
         offsets = offsets_of(lengths)
         bounds = offsets.tolist()
@@ -72,39 +82,54 @@ class Int8Network:
                 states[own] += self._position_vectors[: len(window.ids)]
 
         attended = np.array([window.attended for window in windows], np.int64)
-        with self._workspace(len(states), max(lengths)) as workspace:
-            forward(states, offsets, attended, self._weights, workspace)
+        sizes = len(states), max(lengths)
+
+        def take_part(member: Member) -> None:
+            with self._scratches.lend(*sizes) as scratch:
+                forward(states, offsets, attended, self._weights, workspace, scratch, member)
+
+        useful_members = len(states) * self._token_products // _MEMBER_PRODUCTS
+        most_tasks = max(len(states), self._most_panels)
+        with self._workspaces.lend(*sizes) as workspace:
+            run_team(take_part, most_tasks, min(useful_members, threads))
         if self._head is not None and self._head_bias is not None:
             states = multiply(states, self._head)[:, : len(self._head_bias)] + self._head_bias
         return [states[own] for own in rows]
 
-    def _jobs(self, lengths: list[int]) -> list[list[int]]:
-        """Group windows by their indices, the longest first, so that all cores finish together."""
-        even_share = sum(lengths) / (self._threads or cores())
-        capacity = min(_MAX_JOB_TOKENS, max(_MIN_JOB_TOKENS, even_share))
-        jobs: list[list[int]] = []
-        filled = capacity
-        for i in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
-            if filled >= capacity:
-                jobs.append([])
-                filled = 0
-            jobs[-1].append(i)
-            filled += lengths[i]
-        return jobs
+
+def _jobs(lengths: list[int], threads: int) -> list[list[int]]:
+    """Group windows by their indices, the longest first, so that all cores finish together."""
+    even_share = sum(lengths) / threads
+    capacity = min(_MAX_JOB_TOKENS, max(_MIN_JOB_TOKENS, even_share))
+    jobs: list[list[int]] = []
+    filled = capacity
+    for i in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+        if filled >= capacity:
+            jobs.append([])
+            filled = 0
+        jobs[-1].append(i)
+        filled += lengths[i]
+    return jobs
+
+
+class _Spares[Space]:
+    """Lends scratch arrays. Those of the usual size are kept, as new pages are slow to touch."""
+
+    def __init__(self, make: Callable[[int, int], Space]) -> None:
+        self._make = make
+        self._idle: collections.deque[Space] = collections.deque(maxlen=cores())
 
     @contextlib.contextmanager
-    def _workspace(self, tokens: int, longest_window: int) -> Iterator[Workspace]:
-        """Lend a workspace. Those of the usual size are kept, as new pages are slow to touch."""
-        usual_tokens = _MAX_JOB_TOKENS + DEFAULT_WINDOW
-        if tokens > usual_tokens or longest_window > DEFAULT_WINDOW:
-            yield new_workspace(self._weights, tokens, longest_window)
+    def lend(self, tokens: int, longest_window: int) -> Iterator[Space]:
+        if tokens > _USUAL_TOKENS or longest_window > DEFAULT_WINDOW:
+            yield self._make(tokens, longest_window)
             return
         try:
-            workspace = self._idle_workspaces.pop()
+            space = self._idle.pop()
         except IndexError:
-            workspace = new_workspace(self._weights, usual_tokens, DEFAULT_WINDOW)
-        yield workspace
-        self._idle_workspaces.append(workspace)
+            space = self._make(_USUAL_TOKENS, DEFAULT_WINDOW)
+        yield space
+        self._idle.append(space)
 
 
 def _linear(arrays: Mapping[str, Array], name: str) -> Linear:
