@@ -18,10 +18,12 @@ from colplug.encoding import gate, runtime, torch_network
 from colplug.encoding.background_texts import BACKGROUND_TEXTS
 from colplug.encoding.calibration_texts import CHECK_PASSAGES
 from colplug.encoding.checkpoint import locate
+from colplug.encoding.int8 import network as int8_network
 from colplug.encoding.int8.network import Int8Network
 from colplug.encoding.reference import ReferenceModel
 from colplug.encoding.text_model import TextModel
 from colplug.encoding.torch_network import TorchNetwork
+from colplug.simd import team
 from tests import checkpoints
 
 TEXTS = ["apple banana, cherry!", "the tiger crossed a river", " ".join(checkpoints.WORDS * 3)]
@@ -116,6 +118,17 @@ def test_int8_covers_each_layout_whatever_shares_a_batch(layout, always_faster):
     assert cosine(fast.encode_queries(TEXTS), exact.encode_queries(TEXTS)) > 0.997
     for text, vectors in zip(TEXTS, together, strict=True):
         np.testing.assert_array_equal(fast.encode_documents([text])[0], vectors)
+
+
+def test_int8_gives_the_same_vectors_on_any_number_of_threads(layout, always_faster, monkeypatch):
+    alone = Encoder(layout[0], device="cpu", threads=1).encode_documents(TEXTS)
+    monkeypatch.setattr(int8_network, "_MEMBER_PRODUCTS", 1)
+    monkeypatch.setattr(team, "_TIME_ALONE", 0)
+    for module in (int8_network, team):
+        monkeypatch.setattr(module, "cores", lambda: 3)
+    helped = Encoder(layout[0], device="cpu")
+    for text, vectors in list(zip(TEXTS, alone, strict=True)) * 10:
+        np.testing.assert_array_equal(helped.encode_documents([text])[0], vectors)
 
 
 def test_an_unfaithful_fast_path_is_not_used(tiny_model, always_faster, monkeypatch):
@@ -396,11 +409,11 @@ def test_a_query_does_not_wait_for_a_bulk_add(kb, monkeypatch):
     network_class = Int8Network if kb.encoder.precision == "int8" else TorchNetwork
     forward = network_class.forward
 
-    def stall(network, windows):
+    def stall(network, windows, *others):
         if max(len(window.ids) for window in windows) > 50:
             inside.set()
             assert answered.wait(60)
-        return forward(network, windows)
+        return forward(network, windows, *others)
 
     monkeypatch.setattr(network_class, "forward", stall)
     with ThreadPoolExecutor(1) as pool:

@@ -137,14 +137,14 @@ class Loader:
         It will run so whether or not that wins the race. `None` means that it cannot.
         """
         arrays = self._int8_file.read_or_make(self._quantize)
+        self._spec_file.copy_to(folder)
+        self._int8_file.copy_to(folder)
         if not arrays:
             return None
         network = Int8Network(arrays, threads=None)
         model = TextModel(self.spec, self.splitter, network, self._fingerprint)
         model.background()
-        background = background_file(self._fingerprint, network.precision)
-        for file in (self._spec_file, self._int8_file, background):
-            file.copy_to(folder)
+        background_file(self._fingerprint, network.precision).copy_to(folder)
         PreparedFile("race", self._fingerprint, folder=folder).write(_WON)
         return model
 

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import hashlib
 import logging
+import os
 import pickle
 import sys
 import uuid
@@ -34,6 +35,8 @@ _COMPILERS = f"{sys.implementation.cache_tag} {numba.__version__} {llvmlite.__ve
 _CHECKSUM_BYTES = 8
 _DIGEST_CHARACTERS = 20
 
+_used: set[Path] = set()  # The files that this process has loaded or compiled, within `_FOLDER`.
+
 
 class KernelCache(NullCache):
     """Takes the place of Numba's cache for one kernel.
@@ -48,12 +51,12 @@ class KernelCache(NullCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         """The compiled kernel, or `None` if no folder holds a sound copy."""
         file = self._file(signature, context)
-        for folder in _folders():
-            if (pickled := _read(folder / file)) is not None:
-                # Numba's own cache also imports all of its compiler here, which takes far longer.
-                rtsys.initialize(context)
-                return CompileResult._rebuild(context, *pickle.loads(pickled))
-        _note_other_cpu(file.parent.name)
+        if (pickled := _find(file)) is not None:
+            _used.add(file)
+            # Numba's own cache also imports all of its compiler here, which takes far longer.
+            rtsys.initialize(context)
+            return CompileResult._rebuild(context, *pickle.loads(pickled))
+        _explain_slow_start(cache_folders()[0], file.parent.name)
         logger.debug("Compiling the kernel %s for %s.", self._function.__qualname__, signature)
         return None
 
@@ -62,6 +65,7 @@ class KernelCache(NullCache):
         if compiled.library.has_dynamic_globals:  # It holds addresses within this process.
             return
         file = self._file(signature, compiled.target_context)
+        _used.add(file)
         pickled = serialize.dumps(compiled._reduce())
         for folder in _folders():
             with contextlib.suppress(OSError):
@@ -81,6 +85,15 @@ class KernelCache(NullCache):
         return Path(f"{cpu}-{_digest(triple, features)}", f"{function.__name__}-{digest}")
 
 
+def copy_used_kernels(folder: Path) -> int:
+    """Put the kernels that this process has used in another cache folder. Returns how many."""
+    for file in sorted(_used):
+        if (pickled := _find(file)) is None:
+            raise OSError(f"The kernels could not be kept in {_folders()[0]}. Set COLPLUG_CACHE.")
+        _write(folder / _FOLDER / file, pickled)
+    return len(_used)
+
+
 def _folders() -> list[Path]:
     """Where kernels are looked for, in order."""
     numbas = [Path(numba.config.CACHE_DIR)] if numba.config.CACHE_DIR else []
@@ -98,13 +111,15 @@ def _digest(*parts: str) -> str:
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:_DIGEST_CHARACTERS]
 
 
-def _read(path: Path) -> bytes | None:
-    try:
-        contents = path.read_bytes()
-    except OSError:
-        return None
-    checksum, pickled = contents[:_CHECKSUM_BYTES], contents[_CHECKSUM_BYTES:]
-    return pickled if checksum == xxhash.xxh3_64_digest(pickled) else None
+def _find(file: Path) -> bytes | None:
+    """The pickled kernel, from the first folder that has it undamaged."""
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            contents = (folder / file).read_bytes()
+            checksum, pickled = contents[:_CHECKSUM_BYTES], contents[_CHECKSUM_BYTES:]
+            if checksum == xxhash.xxh3_64_digest(pickled):
+                return pickled
+    return None
 
 
 def _write(path: Path, pickled: bytes) -> None:
@@ -118,13 +133,18 @@ def _write(path: Path, pickled: bytes) -> None:
 
 
 @functools.cache
-def _note_other_cpu(cpu: str) -> None:
-    """Say once why this process is slow to start, if its cache came from another machine."""
-    folder = cache_folders()[0]
-    others = sorted(path.name for path in folder.glob(f"{_FOLDER}/*"))
-    if others and cpu not in others:
+def _explain_slow_start(folder: Path, cpu: str) -> None:
+    """Say once why a kernel is compiled, if the cache folder was meant to have it."""
+    cpus = sorted(path.name for path in folder.glob(f"{_FOLDER}/*"))
+    if cpus and cpu not in cpus:
         logger.warning(
             "The kernels in %s are for another CPU (%s), so they are compiled again for this one "
             "(%s). To spare that, run `colplug prepare` on this kind of CPU.",
-            *(folder, ", ".join(others), cpu),
+            *(folder, ", ".join(cpus), cpu),
+        )
+    elif cpus and not os.access(folder, os.W_OK):
+        logger.warning(
+            "A kernel is missing from %s, so it is compiled now. Run `colplug prepare` again with "
+            "the versions of colplug, Numba and Python that serve.",
+            folder,
         )

@@ -1,0 +1,1 @@
+"""`colplug prepare`: a cache folder from which a server starts at once."""
