@@ -1,9 +1,7 @@
 """The commands. Each converts its arguments, calls the library and prints."""
 
-import atexit
 import codecs
 import contextlib
-import gc
 import importlib.metadata
 import io
 import logging
@@ -35,7 +33,7 @@ from colplug.cli.arguments import (
     model_argument,
 )
 from colplug.collection import Collection
-from colplug.encoding.encoder import reads_only_text
+from colplug.encoding.encoder import DEFAULT_MODEL, Encoder, reads_only_text
 from colplug.encoding.protocol import TokenEncoder
 from colplug.encoding.resolver import as_encoder
 from colplug.errors import CollectionNotFoundError, ColplugError, require_extra
@@ -49,9 +47,6 @@ from colplug.ingest.report import FileReport
 from colplug.passages import stray_score
 from colplug.tool import SearchTool
 from colplug.tool.images import IMAGE_BYTES
-
-# Collecting garbage among the libraries' many lasting objects would take a quarter of a search.
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     help="ColBERT retrieval on a LanceDB table: index files, search them, and serve agents.",
@@ -216,6 +211,31 @@ def info(uri: Uri, name: Name = DEFAULT_NAME, as_json: AsJson = False) -> None:
             output.show_info(kb.info())
 
 
+@app.command()
+def prepare(
+    folder: Annotated[Path, Argument(file_okay=False, help="A new folder, or one to add to.")],
+    model: Model = None,
+    revision: Annotated[
+        str | None, Option(help="The hub's commit, as `colplug info` shows a table's.")
+    ] = None,
+    trust_remote_code: TrustRemoteCode = False,
+) -> None:
+    """Write the model and the compiled kernels that a server needs. Point COLPLUG_CACHE there."""
+    from colplug.preparation.folder import prepare_folder
+
+    name = DEFAULT_MODEL if model is None else model
+    encoder = Encoder(name, revision=revision, device="cpu", trust_remote_code=trust_remote_code)
+    prepared = prepare_folder(folder.expanduser(), encoder)
+    record = prepared.model
+    output.say(f"Prepared {record.name} at {record.revision}, and {prepared.kernels} kernels.")
+    if prepared.needs_torch:
+        output.note(
+            "The int8 kernels cannot run this model, so its server needs the default install and "
+            "the checkpoint as well as this folder.",
+            "yellow",
+        )
+
+
 @app.command("eval")
 def evaluate(
     folder: Annotated[
@@ -294,16 +314,15 @@ def mcp(
     serve(tool)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command. It exits with 0 for success, 1 for a failure and 2 for a malformed one."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+def run(arguments: Sequence[str] | None) -> None:
+    """Run a command, and exit. An error that the user can mend is printed without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a passage's characters.
         sys.stdout.reconfigure(errors="replace")
     notes = output.Notes()
     logger = logging.getLogger("colplug")
     logger.addHandler(notes)
-    logging.getLogger("colplug.evaluation").setLevel(logging.INFO)
+    for talkative in ("colplug.evaluation", "colplug.preparation"):
+        logging.getLogger(talkative).setLevel(logging.INFO)
     try:
         app(arguments, prog_name="colplug")
     except (ColplugError, ImportError, OSError, ValueError) as error:

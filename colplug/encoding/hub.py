@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-import huggingface_hub  # It imports its parts on first use, which a prepared model never makes.
+import huggingface_hub  # It imports each of its parts on first use.
+from huggingface_hub import constants
 
 from colplug.errors import ModelError
 from colplug.utils.locks import RLock
@@ -22,6 +23,10 @@ def snapshot_folder(name: str, revision: str | None) -> Path:
     A model that is already in the cache needs no network. Of any other, only the config is fetched.
     """
     with _downloading(name):
+        # A table names a commit. Looking for it here spares the import of the HTTP client.
+        repository = Path(constants.HF_HUB_CACHE, f"models/{name}".replace("/", "--"))
+        if revision and (repository / "snapshots" / revision / "config.json").exists():
+            return repository / "snapshots" / revision
         config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
         if not isinstance(config, str):
             config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
@@ -45,8 +50,6 @@ def client_settings() -> Iterator[None]:
 
     The application's own settings are put back afterwards.
     """
-    from huggingface_hub import constants
-
     with _settings_lock:
         previous = constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_ETAG_TIMEOUT
         constants.HF_HUB_DISABLE_TELEMETRY = True
