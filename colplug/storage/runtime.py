@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from colplug.utils.imports import defer_package
 from colplug.utils.locks import threading_epoch
 from colplug.utils.parallel import submit_ungated
 
@@ -32,6 +33,7 @@ def prepare_lancedb() -> None:
 
 @functools.cache
 def _replace_executor(_epoch: object) -> None:
+    defer_package("lance_namespace_urllib3_client")  # A REST client, which is slow to import.
     from lancedb.background_loop import LOOP
 
     async def replace() -> None:
