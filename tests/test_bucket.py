@@ -37,18 +37,16 @@ def port(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def own_settings(monkeypatch, tmp_path):
-    """This machine's AWS settings are hidden, and a hunt for a role could only reach loopback."""
+    """This machine's AWS settings are hidden, and a hunt for a role or a store reaches loopback."""
     for name in [name for name in os.environ if name.upper().startswith("AWS_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
-    monkeypatch.setenv("AWS_REGION", "")  # So that it is put back, should colplug set it.
-    monkeypatch.delenv("AWS_REGION")
     roles = s3.Gateway(None)
     roles.before = lambda request: (404, b"")
-    for name in ("AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_METADATA_ENDPOINT"):
+    for name in ("AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_METADATA_ENDPOINT", "AWS_ENDPOINT"):
         monkeypatch.setenv(name, roles.options["endpoint"])
-    yield
+    yield roles
     roles.stop()
     assert roles.requests == []
 
@@ -452,44 +450,18 @@ def test_a_missing_bucket_or_table_is_named(uri, direct, port):
         Collection(f"{uri}/help.lance", storage_options=direct)
 
 
-@pytest.mark.parametrize("source", ["options", "environment", "profile", "role"])
-def test_keys_come_from_each_source_with_no_region(uri, gateway, monkeypatch, tmp_path, source):
-    keys = {f"aws_{key}": value for key, value in s3.KEYS.items()}
-    options = {"endpoint_url": gateway.options["endpoint"]}
-    if source == "options":
-        options |= {key.upper(): value for key, value in keys.items()} | {"allow_http": True}
-        for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "PROFILE"):
-            monkeypatch.setenv(f"AWS_{name}", "another")
-        (tmp_path / "config").write_text(
-            "[profile another]\nendpoint_url = " + os.environ["AWS_METADATA_ENDPOINT"]
-        )
-    elif source == "environment":
-        for name, value in (keys | {"aws_endpoint_url": options.popitem()[1]}).items():
-            monkeypatch.setenv(name.upper(), value)
-    elif source == "profile":
-        monkeypatch.setenv("AWS_PROFILE", "shop")
-        lines = ["[shop]", *(f"{key} = {value}" for key, value in keys.items())]
-        (tmp_path / "credentials").write_text("\n".join(lines))
-    else:
-        options["machine_role"] = "true"
-        (tmp_path / "token").write_text("pod")
-        monkeypatch.setenv("AWS_REGION", "us-east-1")
-        monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", str(tmp_path / "token"))
-        monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", options["endpoint_url"] + "/role")
-    role = dict(zip(["AccessKeyId", "SecretAccessKey"], keys.values(), strict=True))
-    role |= {"Token": "", "Expiration": "2999-01-01T00:00:00Z"}
-    signers = set()
+def test_rows_in_a_bucket_keep_their_ids_through_compaction(uri, direct):
+    kb = Collection(uri, storage_options=direct)
+    for key in "abc":
+        add(kb, key)
 
-    def watch(request):
-        if request.path == "/role":
-            return 200, json.dumps(role).encode()
-        assert not request.headers.get("X-Amz-Security-Token")
-        signers.add(request.headers["Authorization"].partition("=")[2].partition("/")[0])
-        return None
+    def row_ids():
+        return kb.internals.snapshot().table.scan(["id", "_rowid"]).sort_by("id")
 
-    gateway.before = watch
-    add(kb := Collection(uri, storage_options=options), "a")
-    assert (ids(kb), signers) == (["a"], {s3.KEYS["access_key_id"]})
+    before = row_ids()
+    kb.optimize()
+    assert row_ids() == before
+    assert Commits(kb.internals.backend).fragments() == 1
 
 
 def test_a_public_bucket_is_read_without_keys(uri, direct, gateway, port):

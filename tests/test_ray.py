@@ -23,6 +23,7 @@ from colplug.ray.columns import ColumnMapping
 from colplug.ray.workers import IndexPassages, PoolOptions, open_in_worker, spec_for_workers
 from tests import s3
 from tests.checkpoints import WORDS
+from tests.issuer import Issuer
 from tests.visual_checkpoints import noise
 
 TEXTS = [" ".join(pair) for pair in itertools.islice(itertools.combinations(WORDS, 2), 48)]
@@ -41,7 +42,13 @@ def logs():
     folder = tempfile.mkdtemp(prefix="ray")
     with pytest.MonkeyPatch.context() as patch, web_trap(patch) as asked:
         patch.setenv("RAY_worker_niceness", "0")  # Otherwise a busy machine starves them.
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_PROFILE"):
+            patch.delenv(name, raising=False)
+        patch.setenv("RAY_AUTH_TOKEN", "0" * 64)  # Otherwise Ray keeps one in the home folder.
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")  # `ray.init` sets it.
+        environment = dict(os.environ)
         with local_cluster(num_cpus=2, object_store_memory=200 << 20, _temp_dir=folder):
+            assert environment.items() <= os.environ.items()  # Ray adds some of its own.
             assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
             yield Path(folder, "session_latest", "logs")
         assert asked == []
@@ -122,6 +129,31 @@ def test_a_killed_worker_and_a_second_run_give_what_a_local_add_does(
     everything = "".join([*written, *capfd.readouterr()])
     assert "MapBatches(Watched)" in everything
     assert [secret for secret in s3.KEYS.values() if secret in everything] == []
+
+
+def test_workers_renew_keys_that_expire(logs, tiny_model, tmp_path, monkeypatch):
+    with s3.server(tmp_path) as port, contextlib.ExitStack() as stack:
+        stack.callback((gateway := s3.Gateway(port)).stop)
+        stack.callback((issuer := Issuer()).stop)
+        gateway.before = issuer.check
+        (tmp_path / "config").write_text(f"[default]\n{issuer.process_profile()}")
+        files = {"AWS_CONFIG_FILE": "config", "AWS_SHARED_CREDENTIALS_FILE": "none"}
+        variables = {name: str(tmp_path / file) for name, file in files.items()}
+
+        class OnANodeWithTheProfile(IndexPassages):
+            def __init__(self, *args):
+                super().__init__(*args)
+                os.environ.update(variables)
+
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr(indexing, "IndexPassages", OnANodeWithTheProfile)
+        options = {"endpoint": gateway.options["endpoint"]}
+        remote = Collection("s3://shop/kb", model=tiny_model, storage_options=options)
+        gateway.after = issuer.expire_after_an_upload
+        dataset = ray.data.from_items([{"text": text} for text in TEXTS[:8]])
+        assert index_dataset(dataset, remote, workers=1, batch_size=4) == remote.count() == 8
+        assert issuer.expired
 
 
 def test_a_dataframe_without_ids_goes_to_a_folder(logs, kb):

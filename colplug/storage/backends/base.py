@@ -14,7 +14,7 @@ from colplug.storage.runtime import prepare_lancedb
 from colplug.utils.locks import Busy, threading_epoch
 
 if TYPE_CHECKING:
-    from lancedb import DBConnection
+    from lancedb import DBConnection, Session
 
 DERIVED = "_colplug"  # A folder inside the table's, which LanceDB leaves alone.
 _CACHE_BYTES = 128 << 20  # For each of LanceDB's two caches, which by default take gigabytes.
@@ -68,21 +68,23 @@ class Backend(ABC):
         return self.uri
 
     def options(self) -> dict[str, str]:
-        """What another process needs to reach the table. It holds the credentials."""
+        """What another process needs to reach the table. It can hold keys."""
         return dict(self._options)
 
     def connect(self, *, fresh: bool = False) -> DBConnection:
         """With `fresh`, forget what LanceDB has cached: it assumes that versions never repeat."""
+        prepare_lancedb()
         import lancedb
 
-        prepare_lancedb()
         if fresh or self._connection is None or self._epoch != threading_epoch():
-            session = lancedb.Session(_CACHE_BYTES, _CACHE_BYTES)
-            self._connection = lancedb.connect(
-                self.uri or "memory://", storage_options=self._options or None, session=session
-            )
+            self._connection = self._new_connection(lancedb.Session(_CACHE_BYTES, _CACHE_BYTES))
             self._epoch = threading_epoch()
         return self._connection
+
+    def _new_connection(self, session: Session) -> DBConnection:
+        import lancedb
+
+        return lancedb.connect(self.uri or "memory://", session=session)
 
     def open(self, *, fresh: bool = False) -> Any:
         """A LanceDB table that stays at the newest version as of now, or `None`."""
@@ -127,10 +129,12 @@ class Backend(ABC):
         """A message without credentials. A store's answer can quote the request's keys."""
         if answer := _S3_ANSWER.search(message):
             message = f"the store answered {answer[1]}: {answer[2]}"
-        secrets = [v for key, v in self._options.items() if v and _SECRET_OPTION.search(key)]
-        for secret in sorted(secrets, key=len, reverse=True):
+        for secret in sorted(self._secrets(), key=len, reverse=True):
             message = message.replace(secret, "***").replace(quote(secret, safe=""), "***")
         return _SECRET_TEXT.sub(r"\1***", message.partition("\n\nDebug source:")[0])
+
+    def _secrets(self) -> list[str]:
+        return [v for key, v in self._options.items() if v and _SECRET_OPTION.search(key)]
 
     def entries(self) -> list[str]:
         """The names of the files and folders at the address, beside the table."""

@@ -1,7 +1,9 @@
 """The requests that colplug itself makes to an S3 bucket, beside LanceDB's. obstore sends them."""
 
+import datetime
 import functools
 import importlib.util
+import math
 import os
 import random
 import shutil
@@ -13,6 +15,7 @@ from typing import IO, Any
 
 from obstore import _obstore
 
+from colplug.storage.backends.s3_credentials import Credentials
 from colplug.storage.backends.s3_options import client_arguments
 
 _IMPORTING_PROCESS = os.getpid()
@@ -27,9 +30,15 @@ class Bucket:
     A missing object is a `FileNotFoundError`. A tag is an object's ETag.
     """
 
-    def __init__(self, bucket: str, prefix: str, options: Mapping[str, str]) -> None:
+    def __init__(
+        self, bucket: str, prefix: str, options: Mapping[str, str], credentials: Credentials
+    ) -> None:
         self._bucket = bucket
-        self._arguments = {"prefix": prefix or None, **client_arguments(options)}
+        self._arguments = {
+            "prefix": prefix or None,
+            "credential_provider": functools.partial(_keys_for_obstore, credentials),
+            **client_arguments(options),
+        }
         self._stores: dict[int, Any] = {}  # By process: a fork must not share connections.
         self._store()  # Bad options are refused at once.
 
@@ -92,6 +101,19 @@ class Bucket:
 
     def delete(self, paths: str | list[str]) -> None:
         _patiently(lambda: self._request("delete", paths))
+
+
+def _keys_for_obstore(credentials: Credentials) -> dict[str, Any]:
+    keys = credentials.current()
+    expiry = None
+    if math.isfinite(keys.use_until):
+        expiry = datetime.datetime.fromtimestamp(keys.use_until, datetime.UTC)
+    return {
+        "access_key_id": keys.id,
+        "secret_access_key": keys.secret,
+        "token": keys.token or None,
+        "expires_at": expiry,
+    }
 
 
 def _patiently[T](write: Callable[[], T]) -> T:

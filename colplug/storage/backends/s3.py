@@ -2,15 +2,22 @@
 
 import contextlib
 import logging
+import math
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
+from lance_namespace.errors import TableNotFoundError
+from lancedb import DBConnection, Session
+from lancedb.namespace import LanceNamespaceDBConnection
+
 from colplug.errors import StorageError
 from colplug.storage.backends.base import DERIVED, Backend, VersionToken, manifest_name, version_of
 from colplug.storage.backends.bucket import Bucket
 from colplug.storage.backends.lease import Lease, honours_conditions
+from colplug.storage.backends.s3_catalog import Catalog
+from colplug.storage.backends.s3_credentials import Credentials, Keys
 from colplug.storage.backends.s3_options import complete_options, split_address
 from colplug.utils.locks import Lock
 
@@ -27,7 +34,10 @@ class S3Backend(Backend):
 
     def __init__(self, uri: str, name: str, options: Mapping[str, str] | None) -> None:
         bucket, prefix = split_address(uri)
-        super().__init__(f"s3://{bucket}/{prefix}".rstrip("/"), name, complete_options(options))
+        address = f"s3://{bucket}/{prefix}".rstrip("/")
+        super().__init__(address, name, complete_options(options))
+        self._credentials = Credentials(self._options)
+        self._catalog = Catalog(address, self._options, self._credentials)
         self._folder = f"{name}.lance"
         self._derived = f"{self._folder}/{DERIVED}"
         self._versions = f"{self._folder}/_versions"
@@ -35,12 +45,29 @@ class S3Backend(Backend):
         self._holder = 0  # The thread that holds the lock.
         self._probed = False
         with self.translate_errors("use the storage_options of"):
-            self._bucket = Bucket(bucket, prefix, self._options)
+            self._bucket = Bucket(bucket, prefix, self._options, self._credentials)
         self._lease = Lease(self._bucket, f".{name}.lock")  # Outside the table, to outlast a drop.
+
+    def options(self) -> dict[str, str]:
+        """Keys that can be renewed are left out: another process has to renew its own."""
+        keys = self._keys()
+        return self._options | (keys.options() if math.isinf(keys.use_until) else {})
+
+    def _keys(self) -> Keys:
+        with super().translate_errors("get credentials for"):
+            return self._credentials.current()
+
+    def _secrets(self) -> list[str]:
+        return super()._secrets() + self._credentials.secrets()
+
+    def _new_connection(self, session: Session) -> DBConnection:
+        return LanceNamespaceDBConnection(self._catalog, session=session)
 
     def open(self, *, fresh: bool = False) -> Any:
         try:
             return super().open(fresh=fresh)
+        except TableNotFoundError:
+            return None
         except Exception:
             if self.version_token() is None:  # A drop or a create was cut short.
                 return None
@@ -72,6 +99,7 @@ class S3Backend(Backend):
     @contextlib.contextmanager
     def translate_errors(self, doing: str) -> Iterator[None]:
         """Every step of a write passes through here, so none starts once the lease is lost."""
+        self._keys()  # If they cannot be had, this says why more plainly than either client would.
         with super().translate_errors(doing):
             if self._holder == threading.get_ident() and not self._lease.is_held():
                 raise StorageError(

@@ -1,23 +1,22 @@
 """An `s3://` address and its `storage_options`, in the form that LanceDB and obstore both take.
 
-Left to themselves, the two look for keys and a region in different sources, and last at the cloud's
-metadata address. So both are settled here, and neither has to look.
+Left to themselves, the two look for a region and an endpoint in different sources. So both are
+settled here.
 """
 
-import configparser
 import datetime
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from colplug.errors import StorageError
+import botocore.exceptions
+import botocore.session
+from botocore.configprovider import ConfiguredEndpointProvider
 
-_ID = "aws_access_key_id"
-_SECRET = "aws_secret_access_key"
-_TOKEN = "aws_session_token"
-_KEYS = _ID, _SECRET, _TOKEN
+from colplug.errors import StorageError
+from colplug.storage.backends.s3_credentials import ID, KEY_OPTIONS, SECRET
+
 _ALIASES = {"endpoint_url": "endpoint", "endpoint_url_s3": "endpoint", "token": "session_token"}
 _CLIENT = re.compile(r"allow_\w+|\w*timeout|http[12]_\w+|pool_\w+|proxy_\w+|user_agent")
 _NOT_OBSTORE = re.compile(r"client_\w+|download_retry_count|lance_\w+|machine_role")
@@ -53,52 +52,55 @@ def split_address(uri: str) -> tuple[str, str]:
 
 
 def complete_options(given: Mapping[str, str] | None) -> dict[str, str]:
-    """The options under one spelling each, with the keys, region and endpoint filled in."""
+    """The options under one spelling each, with the region and the endpoint filled in."""
     if not isinstance(given, Mapping | None):
         raise TypeError(f"storage_options must be a dict, not a {type(given).__name__}.")
     options = _RETRIES | dict(
         _normalized(*item) for item in (given or {}).items() if item[1] is not None
     )
-    env = {name.lower(): value for name, value in os.environ.items() if value}
-    profile = _profile()
-    region = env.get("aws_region") or env.get("aws_default_region") or profile.get("region")
-    if "AWS_PROFILE" in os.environ and not region:
-        # LanceDB then asks the metadata address for the profile's region, whatever the options
-        # say. Only the environment can stop it.
-        os.environ["AWS_REGION"] = _REGION
+    if options.keys() & KEY_OPTIONS and not (options.get(ID) and options.get(SECRET)):
+        raise ValueError("storage_options needs both access_key_id and secret_access_key.")
+
+    region, endpoint = _configured_place()
+    if not region and options.get("machine_role") != "true":
+        _refuse_a_profile_without_a_region()
     options.setdefault("aws_region", options.pop("aws_default_region", region or _REGION))
-    names = "aws_endpoint_url_s3", "aws_endpoint_url", "aws_endpoint"
-    endpoints = [options.get("aws_endpoint"), *map(env.get, names), profile.get("endpoint_url")]
-    if endpoint := next(filter(None, endpoints), None):
+    if endpoint := options.get("aws_endpoint") or endpoint:
         if not re.fullmatch(r"https?://[^@?\s]+", endpoint):
             raise ValueError("The endpoint must be an http:// or https:// address, with no keys.")
         options |= dict.fromkeys(["aws_endpoint", "aws_endpoint_url_s3"], endpoint.rstrip("/"))
         options.setdefault("allow_http", str(endpoint.startswith("http:")).lower())
-    return _with_keys(options, env, profile)
+    return options
 
 
-def _with_keys(
-    options: dict[str, str], env: Mapping[str, str], profile: Mapping[str, str]
-) -> dict[str, str]:
-    """The options, with the keys of the first of these three sources that has them."""
-    if options.get("aws_skip_signature") == "true":
-        # Dummy keys stop both clients from asking the instance metadata service.
-        return options | dict.fromkeys([_ID, _SECRET], "unsigned")
-    if options.get("machine_role") == "true":
-        return options
-    for source in (options, env, profile):
-        if source.get(_ID) and source.get(_SECRET):
-            # Both clients would otherwise send the environment's token along with other keys.
-            blank = {_TOKEN: ""} if _TOKEN in env else {}
-            return options | blank | {key: source[key] for key in _KEYS if key in source}
-        if source is options and options.keys() & _KEYS:
-            raise ValueError("storage_options needs both access_key_id and secret_access_key.")
-    raise StorageError(
-        "There are no credentials for S3. Put access_key_id and secret_access_key in "
-        "storage_options, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or keep them in an AWS "
-        "profile. For the role of this machine or container pass machine_role='true' in "
-        "storage_options, and for a public bucket skip_signature='true'."
-    )
+def _configured_place() -> tuple[str | None, str | None]:
+    """The region and the endpoint that the environment or the current AWS profile gives."""
+    settings = _aws_settings()
+    name = os.getenv("AWS_PROFILE") or "default"
+    profile = settings["profiles"].get(name, {})
+    region = os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION") or profile.get("region")
+    endpoint = ConfiguredEndpointProvider(settings, profile, "s3").provide()
+    return region, endpoint or os.getenv("AWS_ENDPOINT")  # LanceDB and obstore read that one.
+
+
+def _aws_settings() -> Any:
+    """The content of the AWS command line's two files."""
+    try:
+        return botocore.session.Session().full_config
+    except botocore.exceptions.ConfigParseError as error:
+        message = str(error)
+    raise StorageError(message)  # Out here it has no context, which would quote a line of the file.
+
+
+def _refuse_a_profile_without_a_region() -> None:
+    """LanceDB would ask the metadata address for its region, whatever the options say."""
+    may_ask = os.getenv("AWS_EC2_METADATA_DISABLED", "").lower() != "true"
+    if "AWS_PROFILE" in os.environ and may_ask:
+        raise StorageError(
+            f"AWS_PROFILE names {os.environ['AWS_PROFILE']!r}, which has no region, so LanceDB "
+            "would ask the cloud's metadata address for one. Set AWS_REGION, or give the profile "
+            "a region."
+        )
 
 
 def _normalized(key: str, value: object) -> tuple[str, str]:
@@ -114,27 +116,10 @@ def _normalized(key: str, value: object) -> tuple[str, str]:
     return key, text.lower() if text.lower() in ("true", "false") else text
 
 
-def _profile() -> dict[str, str]:
-    """The current profile of the AWS command line's two files."""
-    name = os.environ.get("AWS_PROFILE", "default")
-    found: dict[str, str] = {}
-    for variable, default, section in (
-        ("AWS_CONFIG_FILE", "config", name if name == "default" else f"profile {name}"),
-        ("AWS_SHARED_CREDENTIALS_FILE", "credentials", name),
-    ):
-        path = Path(os.environ.get(variable, f"~/.aws/{default}")).expanduser()
-        parser = configparser.RawConfigParser(strict=False)
-        try:
-            parser.read(path, encoding="utf-8")
-        except configparser.Error, UnicodeError:  # Its message quotes the line.
-            raise StorageError(f"{path} is not a valid AWS settings file.") from None
-        found |= parser[section] if parser.has_section(section) else {}
-    return found
-
-
 def client_arguments(options: Mapping[str, str]) -> dict[str, Any]:
-    """Complete options, as the arguments of obstore's `S3Store`."""
-    ours = {key: value for key, value in options.items() if not _NOT_OBSTORE.fullmatch(key)}
+    """Complete options, as the arguments of obstore's `S3Store`, but for the keys."""
+    names = [key for key in options if key not in KEY_OPTIONS and not _NOT_OBSTORE.fullmatch(key)]
+    ours = {key: options[key] for key in names}
     client: Any = {key: value for key, value in ours.items() if _CLIENT.fullmatch(key)}
     config: Any = {key: value for key, value in ours.items() if key not in client}
     retries: Any = {
