@@ -1,54 +1,46 @@
-"""The encoder against sentence-transformers: python -m benchmarks.encoding FOLDER [PART ...]
+"""The encoder against other runtimes: python -m benchmarks.encoding FOLDER [PART ...]
 
-speed     one query, passages a second, and a new process's first answer and memory
-quality   the cosine to float32
-pipeline  from text to searchable, and from question to documents, against that encoder and tachiom
+query     one query, with each system's cosine to float32
+threads   queries a second when many threads ask at once, with and without helping cores
+passages  passages a second, with each system's cosine to float32
+pipeline  from a question to ten documents, against each runtime with tachiom
 gpu       float16 against float32, and speed against the peer's best precision and batch size
 
-The first three use ColBERTv2 on the CPU, and run by default. `gpu` takes --models.
+The first four use ColBERTv2 on the CPU, and run by default. `gpu` takes --models.
 """
 
 import argparse
+import collections
 import functools
 import itertools
-import subprocess
-import sys
 import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.corpus import load, token_ids
-from benchmarks.measure import race, report, report_machine, run, searcher, timed, warm
+from benchmarks.corpus import load
+from benchmarks.measure import race, report, report_machine, searcher, timed, warm
+from benchmarks.runtimes import runtimes
 from colplug import Collection, Encoder
 from colplug.encoding.checkpoint import DEFAULT_MODEL
 from colplug.encoding.gate import centred_cosines
 from colplug.encoding.protocol import DEFAULT_WINDOW
 from colplug.evaluation.beir import read_beir
 from colplug.utils.arrays import TokenVectors
+from colplug.utils.cores import cores
 
 QUERIES = 100
 WARM_UP_QUERIES = 10
 CPU_PASSAGES = 64
-COSINE_TEXTS = 50
-CPU_BATCH_SIZES = (32, 1, 4, 8)  # The first is the peer's default.
+WARM_UP_PASSAGES = 4
 GPU_PASSAGES = 2_000
 GPU_BATCH_SIZES = (32, 64, 128, 256, 512)
 GPU_PRECISIONS = ("float32", "float16", "bfloat16")
-GPU_RUNS = 3  # The best one counts.
-
-_PRINT_KIBIBYTES = "print(open('/proc/self/status').read().split('VmRSS:')[1].split()[0])"
-_OUR_PROGRAM = (
-    "from colplug import Collection; kb = Collection({folder!r});"
-    "[kb.search(f'why is the sky blue {{i}}') for i in range({queries})]"
-)
-_PEER_PROGRAM = (
-    "from sentence_transformers import MultiVectorEncoder as M;"
-    "m = M({model!r}, local_files_only=True);"
-    "[m.encode_query(f'why is the sky blue {{i}}') for i in range({queries})]"
-)
+RUNS = 3  # The best one counts.
 
 
 class Peer:
@@ -77,6 +69,16 @@ class Peer:
         return [vectors.float().cpu().numpy() for vectors in tensors]
 
 
+class OneCore:
+    """colplug's own encoder, with no other core to help."""
+
+    def __init__(self) -> None:
+        self._encoder = Encoder(device="cpu", threads=1)
+
+    def encode_query(self, text: str) -> TokenVectors:
+        return self._encoder.encode_queries([text])[0]
+
+
 def questions_and_passages(folder: Path, encoder: Encoder, count: int) -> tuple[list[str], ...]:
     """Distinct questions, and passages from all over the corpus that the peer does not cut."""
     data = read_beir(folder, sample=QUERIES + WARM_UP_QUERIES)
@@ -86,72 +88,83 @@ def questions_and_passages(folder: Path, encoder: Encoder, count: int) -> tuple[
     return list(dict.fromkeys(data.queries.values())), passages[:count]
 
 
-def race_queries(ours: Encoder, others: dict[str, Peer], questions: list[str]) -> None:
+def race_queries(ours: Encoder, others: dict[str, Any], questions: list[str]) -> None:
     """Report the median time for one query, which no system has seen before."""
-    systems = {"colplug": lambda text: ours.encode_queries([text])}
+    systems = {"colplug": lambda text: ours.encode_queries([text])[0]}
     systems |= {name: peer.encode_query for name, peer in others.items()}
     race(systems, questions[:WARM_UP_QUERIES])
     runs = race(systems, questions[WARM_UP_QUERIES:])
+    exact = Encoder(ours.settings.model, precision="float32")
+    reference = exact.encode_queries(questions[WARM_UP_QUERIES:])
     for name, result in runs.items():
-        ratio = result.median / runs["colplug"].median
-        report(f"one query, {name}", ms=result.median, colplug_is_faster_by=ratio)
-
-
-def speed(folder: Path) -> None:
-    ours = Encoder(device="cpu")
-    peer = Peer(ours)
-    questions, passages = questions_and_passages(folder, ours, CPU_PASSAGES)
-    race_queries(ours, {"peer": peer}, questions)
-
-    vectors, our_seconds = timed(lambda: ours.encode_documents(passages))
-    report(
-        "passages, colplug", a_second=len(passages) / our_seconds, vectors=sum(map(len, vectors))
-    )
-    for size in CPU_BATCH_SIZES:
-        vectors, seconds = timed(functools.partial(peer.encode_documents, passages, size))
         report(
-            f"passages, peer in batches of {size}",
-            a_second=len(passages) / seconds,
-            vectors=sum(map(len, vectors)),
-            colplug_is_faster_by=seconds / our_seconds,
+            f"one query, {name}",
+            ms=result.median,
+            p95=result.percentile(95),
+            colplug_is_faster_by=result.median / runs["colplug"].median,
+            **cosines(result.found, reference),
         )
 
-    with tempfile.TemporaryDirectory() as table:
-        corpus = load(folder)
-        with Collection(table) as kb:
-            kb.add(corpus.texts, vectors=corpus.passages)
-        for name, program in (("colplug", _OUR_PROGRAM), ("peer", _PEER_PROGRAM)):
-            one_answer = program.format(folder=table, model=DEFAULT_MODEL, queries=1)
-            serving = program.format(folder=table, model=DEFAULT_MODEL, queries=50)
-            report(
-                f"new process, {name}",
-                first_answer_seconds=run(megabytes_after, [one_answer] * 3).median / 1e3,
-                serving_MB=megabytes_after(serving),
-            )
 
-
-def megabytes_after(program: str) -> float:
-    """Run a program in a new process, and give the memory that it holds at its end."""
-    command = [sys.executable, "-c", f"{program}; {_PRINT_KIBIBYTES}"]
-    return int(subprocess.check_output(command, stderr=subprocess.DEVNULL)) * 1024 / 1e6
-
-
-def quality(folder: Path) -> None:
-    fast = Encoder(device="cpu")
-    exact = Encoder(device="cpu", precision="float32")
-    questions, passages = questions_and_passages(folder, fast, COSINE_TEXTS)
-    questions = questions[:COSINE_TEXTS]
-    report_cosines("queries", fast.encode_queries(questions), exact.encode_queries(questions))
-    report_cosines("passages", fast.encode_documents(passages), exact.encode_documents(passages))
-
-
-def report_cosines(label: str, fast: list[TokenVectors], exact: list[TokenVectors]) -> None:
-    """Report how close some unit vectors are to their float32 versions."""
-    ours = np.concatenate(fast)
-    reference = np.concatenate(exact)
+def cosines(fast: list[TokenVectors], exact: list[TokenVectors]) -> dict[str, str]:
+    """How close some vectors are to their float32 versions."""
+    ours, reference = (np.concatenate(vectors) for vectors in (fast, exact))
+    ours, reference = (v / np.linalg.norm(v, axis=1, keepdims=True) for v in (ours, reference))
     plain = float(np.einsum("ij,ij->i", ours, reference).mean())
-    centred = centred_cosines({label: ours}, {label: reference})[label]
-    report(label, mean_cosine=f"{plain:.6f}", centred_cosine=f"{centred:.6f}")
+    centred = centred_cosines({"all": ours}, {"all": reference})["all"]
+    return {"cosine": f"{plain:.4f}", "centred_cosine": f"{centred:.4f}"}
+
+
+def query(folder: Path) -> None:
+    ours = Encoder(device="cpu")
+    questions, _ = questions_and_passages(folder, ours, 1)
+    others = {"colplug on one core": OneCore(), "sentence-transformers": Peer(ours)}
+    race_queries(ours, others | dict(runtimes("query")), questions)
+
+
+def threads(folder: Path) -> None:
+    questions, _ = questions_and_passages(folder, Encoder(), 1)
+    others = dict(runtimes("queries"))
+
+    def a_second(encode: Callable[[str], object], callers: int) -> float:
+        with ThreadPoolExecutor(callers) as pool:
+            return len(questions) / timed(lambda: list(pool.map(encode, questions)))[1]
+
+    for callers in (cores(), 4 * cores()):
+        speeds = collections.defaultdict(list)
+        for _ in range(RUNS):
+            ours = Encoder(device="cpu")  # A new one remembers no query.
+            systems = {"colplug": lambda text, ours=ours: ours.encode_queries([text])}
+            peers_now = others | {"colplug with no helping cores": OneCore()}
+            systems |= {name: peer.encode_query for name, peer in peers_now.items()}
+            for name, encode in systems.items():
+                speeds[name].append(a_second(encode, callers))
+        for name, found in speeds.items():
+            report(f"{callers} threads, {name}", queries_a_second=max(found))
+
+
+def passages(folder: Path) -> None:
+    """colplug is timed again before each peer, so that a slow spell hits both."""
+    ours = Encoder(device="cpu")
+    _, texts = questions_and_passages(folder, ours, CPU_PASSAGES)
+    reference = Encoder(device="cpu", precision="float32").encode_documents(texts)
+    report("passages, colplug", **cosines(ours.encode_documents(texts), reference))
+    torch_peer = Peer(ours)
+    others = itertools.chain(
+        ((name, peer.encode_documents) for name, peer in runtimes("passages")),
+        [("sentence-transformers", functools.partial(torch_peer.encode_documents, batch_size=4))],
+    )
+    for name, encode in others:
+        encode(texts[:WARM_UP_PASSAGES])
+        _, our_seconds = timed(lambda: ours.encode_documents(texts))
+        vectors, seconds = timed(functools.partial(encode, texts))
+        report(
+            f"passages, {name}",
+            a_second=len(texts) / seconds,
+            colplug_a_second=len(texts) / our_seconds,
+            colplug_is_faster_by=seconds / our_seconds,
+            **cosines(vectors, reference),
+        )
 
 
 def pipeline(folder: Path) -> None:
@@ -159,39 +172,33 @@ def pipeline(folder: Path) -> None:
 
     from langchain_colplug import ColplugVectorStore
 
-    data = read_beir(folder, sample=QUERIES)
-    peer = Peer(Encoder())
-    ids = list(data.passages)
-    texts = list(data.passages.values())
+    corpus = load(folder)
+    questions = list(dict.fromkeys(corpus.data.queries.values()))
+    questions = questions[:: max(1, len(questions) // QUERIES)]
+    search = peers.tachiom(corpus).searcher()
+    systems = {
+        f"{name} and tachiom": lambda text, runtime=runtime: search(runtime.encode_query(text))
+        for name, runtime in runtimes("query")
+    }
+    rivals = list(systems)
     with tempfile.TemporaryDirectory() as table, Collection(table) as kb:
-        _, our_seconds = timed(lambda: kb.add(texts, ids=ids))
-        vectors, encoding = timed(lambda: peer.encode_documents(texts))
-        tokens = [each[: len(cut)] for each, cut in zip(token_ids(texts), vectors, strict=True)]
-        index = peers.ProcessIndex("Tachiom", ids, vectors, tokens)
-        building = index.build_seconds
-        report(
-            "from text to searchable",
-            colplug_seconds=our_seconds,
-            peer_encoding=encoding,
-            peer_building=building,
-            faster_by=(encoding + building) / our_seconds,
-        )
+        kb.add(corpus.texts, ids=corpus.ids, vectors=corpus.passages)
 
         def opened() -> Collection:
             """Each has an encoder of its own, so none finds a query that another has encoded."""
-            return warm(Collection(table), vectors)
+            return warm(Collection(table), corpus.queries)
 
-        search = index.searcher()
-        systems = {
-            "peer": lambda text: search(peer.encode_query(text)),
+        systems |= {
             "core": searcher(opened()),
             "LangChain": ColplugVectorStore(collection=opened()).as_retriever(k=10).invoke,
             "LlamaIndex": ColplugRetriever(collection=opened(), similarity_top_k=10).retrieve,
         }
-        runs = race(systems, list(dict.fromkeys(data.queries.values())))
-        for name, result in runs.items():
-            ratio = runs["peer"].median / result.median
-            report(f"question to documents, {name}", ms=result.median, faster_by=ratio)
+        race(systems, questions[:WARM_UP_QUERIES])
+        runs = race(systems, questions[WARM_UP_QUERIES:])
+    fastest_rival = min(runs[name].median for name in rivals)
+    for name, result in runs.items():
+        ratio = fastest_rival / result.median
+        report(f"question to documents, {name}", ms=result.median, faster_by=ratio)
 
 
 def gpu(folder: Path, model: str) -> None:
@@ -201,13 +208,13 @@ def gpu(folder: Path, model: str) -> None:
     questions, passages = questions_and_passages(folder, ours, GPU_PASSAGES)
     report(model, device=ours.device, precision=ours.precision, passages=len(passages))
     exact = Encoder(model, precision="float32")
-    report_cosines("passages", ours.encode_documents(passages), exact.encode_documents(passages))
+    report("passages", **cosines(ours.encode_documents(passages), exact.encode_documents(passages)))
 
     others = {f"peer in {name}": Peer(ours, ours.device, name) for name in GPU_PRECISIONS}
     race_queries(ours, others, questions)
 
     def passages_a_second(encode: Any, *arguments: int) -> float:
-        seconds = min(timed(lambda: encode(passages, *arguments))[1] for _ in range(GPU_RUNS))
+        seconds = min(timed(lambda: encode(passages, *arguments))[1] for _ in range(RUNS))
         return len(passages) / seconds
 
     our_speed = passages_a_second(ours.encode_documents)
@@ -222,7 +229,7 @@ def gpu(folder: Path, model: str) -> None:
 
 
 def main() -> None:
-    cpu_parts = {"speed": speed, "quality": quality, "pipeline": pipeline}
+    cpu_parts = {part.__name__: part for part in (query, threads, passages, pipeline)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
