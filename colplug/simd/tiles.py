@@ -278,8 +278,15 @@ def _tile_by_squares(rows: Pointer, width: int, panel: Pointer, ahead: Pointer |
     return a - offset, b - offset, c - offset, d - offset
 
 
-_TILES = {"+avx512vnni": _tile_by_quads, "+i8mm": _tile_by_squares, "+dotprod": _tile_by_runs}
-_tile = next((tile for feature, tile in _TILES.items() if feature in FEATURES), _tile_by_pairs)
+TILES = {
+    "+avx512vnni": _tile_by_quads,
+    "+i8mm": _tile_by_squares,
+    "+dotprod": _tile_by_runs,
+    None: _tile_by_pairs,
+}
+"""The integer tile for each feature of a CPU, the best first. The last needs none."""
+
+_tile = next(tile for feature, tile in TILES.items() if feature is None or feature in FEATURES)
 
 
 @inline
