@@ -7,7 +7,7 @@ from colplug.filters import Filter
 from colplug.passages import Passage
 from colplug.search.indexes import Indexes
 from colplug.search.searcher import Searcher
-from colplug.snapshots.loaded import InMemory, OnDisk
+from colplug.snapshots.loaded import LoadedPassages
 from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.backends.base import Backend
@@ -55,6 +55,6 @@ class Internals:
         """Raise what writing these through the scope would."""
         self.writer.check(list(items_of(passages, None, None)), self.scope)
 
-    def loaded(self) -> InMemory | OnDisk | None:
+    def loaded(self) -> LoadedPassages | None:
         """Where the rows and vectors are cached, if they are."""
         return self.snapshot().cache.store

@@ -1,6 +1,7 @@
 """The centroid index: what each slot is described by, kept up with the table, and saved.
 
-An *entry* is one centroid of one passage.
+An *entry* is one centroid of one passage. The arrays go by *row*, which is a passage's slot unless
+they began as a segment.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,14 +12,16 @@ from colplug.index.budget import SearchBudget
 from colplug.index.candidates import IndexedPassages, find_candidates
 from colplug.index.centroids import JOB_VECTORS, Centroids, PassageSummaries
 from colplug.index.kmeans import QuantizedRows
+from colplug.index.numbering import Numbering
 from colplug.index.postings import InvertedLists
 from colplug.index.shortlist import Shortlist, signatures_of
 from colplug.quantization.codec import even_parts
 from colplug.quantization.maxsim import PreparedQuery
 from colplug.simd.tiles import ROW_ZERO
 from colplug.snapshots.cache import Cache
-from colplug.snapshots.derived_files import match_saved
+from colplug.snapshots.derived_files import SavedRows, match_saved
 from colplug.snapshots.loaded import READ_ROWS, READ_VECTORS
+from colplug.snapshots.segment_file import MappedSegment
 from colplug.snapshots.slots import PerSlot, Slots
 from colplug.storage.table import means_of
 from colplug.utils.arrays import (
@@ -27,11 +30,13 @@ from colplug.utils.arrays import (
     GrowableArray,
     Ints,
     Mask,
+    offsets_of,
     scatter,
 )
 from colplug.utils.parallel import spread
 
 UNLISTED_ENTRIES = 200_000  # New passages are scanned until they have this many entries.
+GROWING_ARRAYS = IndexedPassages._fields
 _STEP_VECTORS = 4 * READ_VECTORS  # Described in one step of catching up, by several threads.
 
 
@@ -50,6 +55,9 @@ class CentroidIndex(PerSlot):
         self._mean_steps = GrowableArray(np.zeros(0, np.float32))
         self._signatures = GrowableArray(signatures_of(no_means))
         self.inverted_lists = InvertedLists.empty(len(centroids.scoring.rows))
+        self._numbering = Numbering(SavedRows(*np.ones((2, 0), bool)))
+        self.segment: MappedSegment | None = None
+        """What the arrays begin with, if they are shared."""
 
     def shortlist(
         self,
@@ -60,17 +68,23 @@ class CentroidIndex(PerSlot):
         budget: SearchBudget,
     ) -> Shortlist:
         """The candidates among the slots of `mask`, which number `matching_count`."""
-        passages = IndexedPassages(
+        passages = self._passages()
+        mask = self._numbering.mask_by_row(mask)
+        bm25_part = self._numbering.by_row(bm25_part)
+        entries_to_scan = int(passages.offsets[len(mask)]) * matching_count / len(mask)
+        lists = self._current_lists() if entries_to_scan > budget.scan_entries else None
+        rows, *rest = find_candidates(
+            query, self._centroids.scoring, passages, lists, mask, bm25_part, budget
+        )
+        return Shortlist(self._numbering.slots_of(rows), *rest)
+
+    def _passages(self) -> IndexedPassages:
+        return IndexedPassages(
             entries=self._entries.values,
             offsets=self._offsets.values,
             means=self._means.values,
             mean_steps=self._mean_steps.values,
             signatures=self._signatures.values,
-        )
-        entries_to_scan = int(passages.offsets[len(mask)]) * matching_count / len(mask)
-        lists = self._current_lists() if entries_to_scan > budget.scan_entries else None
-        return find_candidates(
-            query, self._centroids.scoring, passages, lists, mask, bm25_part, budget
         )
 
     def _current_lists(self) -> InvertedLists:
@@ -111,20 +125,56 @@ class CentroidIndex(PerSlot):
 
         Means that the table holds in bytes are left out, as a copy would be no quicker to read.
         """
-        self.catch_up(slots)
-        live = slots.live
-        offsets = self._offsets.values[: slots.size + 1]
-        counts = np.diff(offsets)
+        live = self._live_passages(slots)
         arrays: dict[str, Array] = {
             **self._centroids.arrays,
-            "stamps": slots.stamps[live],
-            "counts": counts[live].astype(np.int32),
-            "entries": _kept_runs(self._entries.values[: offsets[-1]], counts, live),
+            "stamps": slots.stamps[slots.live],
+            "counts": np.diff(live.offsets).astype(np.int32),
+            "entries": live.entries,
         }
         if not slots.table.codec.spec.byte_means:
-            arrays["means"] = self._means.values[: slots.size][live]
-            arrays["steps"] = self._mean_steps.values[: slots.size][live]
+            arrays |= {"means": live.means, "steps": live.mean_steps}
         return arrays
+
+    def to_segment(self, slots: Slots) -> dict[str, Array]:
+        """What is shared: every array that a search reads."""
+        live = self._live_passages(slots)
+        lists = InvertedLists.empty(len(self._centroids.scoring.rows))
+        return {
+            **self._centroids.arrays,
+            **live._asdict(),
+            **lists.extended(live.entries, live.offsets).to_arrays(),
+            "stamps": slots.stamps[slots.live],
+        }
+
+    def _live_passages(self, slots: Slots) -> IndexedPassages:
+        """The arrays, with just the live rows."""
+        self.catch_up(slots)
+        live = self._numbering.by_row(slots.live)
+        entries, offsets, *by_row = self._passages()
+        counts = np.diff(offsets[: len(live) + 1])
+        kept = slice(None) if live.all() else live
+        return IndexedPassages(
+            _kept_runs(entries[: offsets[len(live)]], counts, live),
+            offsets_of(counts[kept]),
+            *(array[: len(live)][kept] for array in by_row),
+        )
+
+    @staticmethod
+    def from_segment(segment: MappedSegment, slots: Slots, cache: Cache) -> CentroidIndex:
+        """The shared index, up to the first live slot that it does not have. Nothing is copied."""
+        index = CentroidIndex(Centroids(segment.arrays), cache)
+        index.segment = segment
+        index._entries = segment.growable("entries")
+        index._offsets = segment.growable("offsets")
+        index._means = segment.growable("means")
+        index._mean_steps = segment.growable("mean_steps")
+        index._signatures = segment.growable("signatures")
+        index.inverted_lists = InvertedLists.from_arrays(segment.arrays, len(segment.stamps))
+        saved = match_saved(segment.stamps, slots)
+        index._numbering = Numbering(saved)
+        index._restored(slots, saved.slots)
+        return index
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, Array], slots: Slots, cache: Cache) -> CentroidIndex:

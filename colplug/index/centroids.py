@@ -31,6 +31,7 @@ MAX_CENTROIDS = 65_000  # A centroid's number takes two bytes.
 _CENTROIDS_PER_ROOT = 12  # A large table gets this many times the square root of its vectors.
 _VECTORS_PER_CENTROID = 20  # A small one can afford one for so many vectors, up to the next limit.
 _SMALL_TABLE_CENTROIDS = 16_000
+_VECTORS_PER_SIGN_CENTROID = 110  # In `int1` storage, more would take over a twelfth of the table.
 _USUAL_WIDTH = 128
 _TRAINING_VECTORS = 2_500_000
 JOB_VECTORS = 50_000  # What one thread reads and assigns at a time.
@@ -77,7 +78,7 @@ class Centroids:
             return means
 
         means = np.concatenate(spread(read, even_parts(slots.lengths[sample], JOB_VECTORS)))
-        count = _centroid_count(slots.vector_count, codec.width)
+        count = _centroid_count(slots.vector_count, codec)
         kmeans, cluster_rms = train(QuantizedRows(rows, steps), count)
         arrays: dict[str, Any] = {
             "cells": kmeans.cells,
@@ -101,12 +102,16 @@ class Centroids:
         return QuantizedRows.of(padded(means, 1, GROUP) - self.origin)
 
 
-def _centroid_count(vectors: int, width: int) -> int:
+def _centroid_count(vectors: int, codec: Codec) -> int:
+    width = codec.width
     for_large = _CENTROIDS_PER_ROOT * vectors**0.5
     if width >= 2 * _USUAL_WIDTH:  # Fewer, so that they take the same room and time.
         return int(min(for_large, MAX_CENTROIDS) * _USUAL_WIDTH / width)
     for_small = min(vectors / _VECTORS_PER_CENTROID, _SMALL_TABLE_CENTROIDS)
-    return int(min(max(for_large, for_small), MAX_CENTROIDS))
+    count = min(max(for_large, for_small), MAX_CENTROIDS)
+    if codec.bits == 1:
+        count = min(count, vectors / _VECTORS_PER_SIGN_CENTROID)
+    return max(1, int(count))
 
 
 def _for_scoring(rows: Bytes, cluster_rms: Floats) -> ScoringCentroids:

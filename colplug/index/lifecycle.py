@@ -7,16 +7,15 @@ index's name, so a writer need not load it.
 
 import logging
 import weakref
-from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
-
+from colplug.index import sharing
 from colplug.index.budget import EXHAUSTIVE_VECTORS
 from colplug.index.centroid_index import CentroidIndex
 from colplug.index.centroids import Centroids
+from colplug.index.sharing import IndexKey, KeyedIndex
 from colplug.snapshots.derived_files import DerivedFiles
 from colplug.snapshots.snapshot import Snapshot, SnapshotCaches
+from colplug.snapshots.upkeep import Upkeep
 from colplug.storage.backends.base import Backend
 from colplug.utils.locks import Lock, RLock
 
@@ -31,34 +30,25 @@ _UNSAVED_VECTORS = 2_000_000  # What a process may have to assign to centroids o
 _UNSAVED_SHARE = 0.03  # Or this much of a large table, as a save writes the whole index.
 
 
-class _Key(NamedTuple):
-    """What a saved index's name says."""
-
-    trained: int  # The last stamp at training.
-    covered: int  # The last stamp at saving.
-    vector_count: int  # At training.
-
-
-@dataclass(frozen=True)
-class _Loaded:
-    """An index in memory, and its key when it was trained or loaded."""
-
-    key: _Key
-    index: CentroidIndex
-
-
 class Indexer:
-    """Keeps one table's centroid index current, in memory and in its saved file."""
+    """Keeps one table's centroid index current, in memory, in its segment and in its saved file."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._files = DerivedFiles(backend, "index", _LAYOUT, len(_Key._fields))
-        self._loaded = weakref.WeakKeyDictionary[SnapshotCaches, _Loaded]()
+        self._files = DerivedFiles(backend, "index", _LAYOUT, len(IndexKey._fields))
+        self._loaded = weakref.WeakKeyDictionary[SnapshotCaches, KeyedIndex]()
         self._loading = Lock()
         self._training = RLock()
+        self._upkeep = Upkeep()
 
     def index(self, snapshot: Snapshot) -> CentroidIndex:
         """An index that covers the snapshot."""
+        loaded = self._covering(snapshot)
+        if self._upkeep.is_time() and sharing.is_due(loaded, snapshot):
+            self._upkeep.start(lambda: self._share(loaded, snapshot))
+        return loaded.index
+
+    def _covering(self, snapshot: Snapshot) -> KeyedIndex:
         loaded = self._loaded.get(snapshot.caches)
         if loaded is None or loaded.index.size < snapshot.size:
             with self._loading:
@@ -66,12 +56,20 @@ class Indexer:
                 if loaded is None or loaded.index.size < snapshot.size:
                     loaded = self._loaded[snapshot.caches] = self._choose(snapshot)
         loaded.index.catch_up(snapshot)
-        return loaded.index
+        return loaded
+
+    def _share(self, loaded: KeyedIndex, snapshot: Snapshot) -> None:
+        shared = sharing.share(loaded, snapshot)
+        with self._loading:
+            if self._loaded.get(snapshot.caches) is loaded:  # Unless one was trained meanwhile.
+                self._loaded[snapshot.caches] = shared
 
     def warm(self, snapshot: Snapshot) -> None:
         """Load or train the index now, if the table is large enough for one."""
         if snapshot.vector_count > EXHAUSTIVE_VECTORS:
-            self.index(snapshot)
+            loaded = self._covering(snapshot)
+            if sharing.is_due(loaded, snapshot):
+                self._share(loaded, snapshot)
 
     def saved_bytes(self) -> int:
         return sum(self._files.sizes().values())
@@ -86,19 +84,23 @@ class Indexer:
             growth = _OPTIMIZE_GROWTH if thorough else _WRITER_GROWTH
             if saved is not None and not _outgrown(saved, snapshot, growth):
                 allowed = max(_UNSAVED_VECTORS, _UNSAVED_SHARE * snapshot.vector_count)
-                if not thorough and _vectors_after(snapshot, saved.covered) <= allowed:
+                if not thorough and snapshot.vectors_after(saved.covered) <= allowed:
                     return
                 if loaded := self._load(saved, snapshot):
                     self._save(loaded, snapshot)
                     return
             self._loaded[snapshot.caches] = self._train(snapshot)
 
-    def _choose(self, snapshot: Snapshot) -> _Loaded:
-        """For a search: the index in memory, else the saved one, else one trained now."""
+    def _choose(self, snapshot: Snapshot) -> KeyedIndex:
+        """For a search: the index in memory, else the shared, else the saved, else a new one."""
         own = self._loaded.get(snapshot.caches)
         if own and not _outgrown(own.key, snapshot, _WRITER_GROWTH):
             return own
         saved = self._newest()
+        since = max(saved.trained if saved else 0, own.key.trained + 1 if own else 0)
+        shared = sharing.open_shared(snapshot, since)
+        if shared and not _outgrown(shared.key, snapshot, _READER_GROWTH):
+            return shared
         if saved is not None and not _outgrown(saved, snapshot, _READER_GROWTH):
             return self._load(saved, snapshot) or self._train(snapshot)
         if own and not _outgrown(own.key, snapshot, _READER_GROWTH):
@@ -108,11 +110,11 @@ class Indexer:
                 return self._train(snapshot)
         return self._choose(snapshot)
 
-    def _newest(self) -> _Key | None:
+    def _newest(self) -> IndexKey | None:
         key = self._files.newest()
-        return None if key is None else _Key(*key)
+        return None if key is None else IndexKey(*key)
 
-    def _load(self, saved: _Key, snapshot: Snapshot) -> _Loaded | None:
+    def _load(self, saved: IndexKey, snapshot: Snapshot) -> KeyedIndex | None:
         """The saved index, or the one in memory if it has the same centroids."""
         own = self._loaded.get(snapshot.caches)
         if own and own.key.trained == saved.trained:
@@ -121,30 +123,26 @@ class Indexer:
         if found is None:
             return None
         key, arrays = found
-        return _Loaded(_Key(*key), CentroidIndex.from_arrays(arrays, snapshot, snapshot.cache))
+        return KeyedIndex(
+            IndexKey(*key), CentroidIndex.from_arrays(arrays, snapshot, snapshot.cache)
+        )
 
-    def _train(self, snapshot: Snapshot) -> _Loaded:
+    def _train(self, snapshot: Snapshot) -> KeyedIndex:
         logger.info("Indexing %d vectors of %s.", snapshot.vector_count, self._backend)
-        key = _Key(snapshot.last_stamp, snapshot.last_stamp, snapshot.vector_count)
+        key = IndexKey(snapshot.last_stamp, snapshot.last_stamp, snapshot.vector_count)
         centroids = Centroids.train(snapshot, snapshot.cache)
-        trained = _Loaded(key, CentroidIndex(centroids, snapshot.cache))
+        trained = KeyedIndex(key, CentroidIndex(centroids, snapshot.cache))
         self._save(trained, snapshot)
         return trained
 
-    def _save(self, loaded: _Loaded, snapshot: Snapshot) -> None:
+    def _save(self, loaded: KeyedIndex, snapshot: Snapshot) -> None:
         key = loaded.key._replace(covered=snapshot.last_stamp)
         self._files.save(key, snapshot, loaded.index.to_arrays(snapshot))
 
 
-def _vectors_after(snapshot: Snapshot, stamp: int) -> int:
-    """How many live vectors were written after a stamp."""
-    first = np.searchsorted(snapshot.stamps, min(stamp, snapshot.last_stamp), "right")
-    return int(snapshot.lengths[first:].sum(where=snapshot.live[first:]))
-
-
-def _outgrown(key: _Key, snapshot: Snapshot, growth: float) -> bool:
+def _outgrown(key: IndexKey, snapshot: Snapshot, growth: float) -> bool:
     """Whether the table has grown, or shrunk, too much since that index was trained."""
-    new_vectors = _vectors_after(snapshot, key.trained)
+    new_vectors = snapshot.vectors_after(key.trained)
     grown = new_vectors > growth * max(key.vector_count, EXHAUSTIVE_VECTORS)
     shrunk = snapshot.vector_count * (1 + growth) ** 2 < key.vector_count
     return grown or shrunk

@@ -5,6 +5,7 @@ are kept in shards of slots, so that a slot takes two bytes, a shard's votes sta
 cache, and new passages change only the last shard.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from colplug.quantization.maxsim import QUERY_BLOCK
 from colplug.simd.jit import helper, kernel
 from colplug.simd.vector import at, load, maximum, prefetch, splat, store
-from colplug.utils.arrays import Array, Bytes, Ints, Mask
+from colplug.utils.arrays import Array, Bytes, Ints, Mask, offsets_of
 from colplug.utils.parallel import in_parts, spread
 
 CENTROID_BLOCK = 32  # Probes are looked for only in the blocks of centroids with the best peaks.
@@ -65,6 +66,21 @@ class InvertedLists(NamedTuple):
         for shard in shards:
             sizes += np.diff(shard.starts)
         return InvertedLists(shards, sizes, covered)
+
+    def to_arrays(self) -> dict[str, Array]:
+        return {
+            "list_starts": np.array([shard.starts for shard in self.shards]),
+            "list_slots": np.concatenate([shard.slots for shard in self.shards]),
+            "list_sizes": self.sizes,
+        }
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Array], covered: int) -> InvertedLists:
+        """What `to_arrays` was given. Nothing is copied."""
+        starts = arrays["list_starts"]
+        slots = np.split(arrays["list_slots"], offsets_of(starts[:, -1].tolist())[1:-1])
+        shards = list(map(_Shard, starts, slots, strict=True))
+        return InvertedLists(shards, arrays["list_sizes"], covered)
 
     def votes(self, probes: Ints, mask: Mask, cores: int) -> Array:
         """What each covered slot gets from the `probes`: 0 if it is not in `mask`."""

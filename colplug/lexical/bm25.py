@@ -16,6 +16,7 @@ import numpy as np
 from colplug.lexical.building import term_hashes
 from colplug.lexical.segment import Segment
 from colplug.simd.jit import brief_kernel, kernel
+from colplug.snapshots.segment_file import MappedSegment
 from colplug.snapshots.snapshot import Snapshot
 from colplug.text.terms import Word, passage_words, query_words
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, Mask
@@ -52,19 +53,33 @@ def matching_spans(words: Sequence[WordScore], text: str) -> list[list[tuple[int
 
 
 class PlacedSegment:
-    """A segment with at least one row, and the slot that each of its rows has in this process."""
+    """A segment, and where its rows are in this process. At least one is `used`.
 
-    def __init__(self, segment: Segment, slots: Array) -> None:
+    A row's *place* is its slot plus one. Place 0 is never in scope, and is for the unused rows:
+    a segment that is mapped from a `file` cannot do without them.
+    """
+
+    def __init__(
+        self, segment: Segment, slots: Array, used: Mask, file: MappedSegment | None = None
+    ) -> None:
         self.segment = segment
-        self.slots = slots.astype(np.uint32)
-        self.extent = slice(int(slots.min()), int(slots.max()) + 1)
+        self.file = file
+        self.places = np.where(used, slots + 1, 0).astype(np.uint32)
+        self.is_all_used = bool(used.all())
+        self.extent = slice(int(slots[used].min()), int(slots[used].max()) + 1)
         self.total_length = int(segment.lengths.sum())
+
+    @property
+    def slots(self) -> Array:
+        """Those of the used rows."""
+        slots: Array = self.places[self.places > 0] - 1
+        return slots
 
 
 class _Scope(NamedTuple):
     """The rows that a search may see, with their statistics."""
 
-    mask: Mask  # For all the slots of the index, which can be ahead of a snapshot.
+    mask: Mask  # For all the places of the index, which can be ahead of a snapshot.
     segments: list[tuple[PlacedSegment, bool]]  # Those in scope, and whether they are so wholly.
     row_count: int
     mean_length: float
@@ -106,7 +121,7 @@ class Bm25Index:
         scores = np.zeros(len(within.mask), np.float32)
         for (placed, _), lists in zip(within.segments, asked.lists, strict=True):
             _add_scores(lists, asked.shares, *_postings(placed, within), scores)
-        return scores[: snapshot.size]
+        return scores[1 : 1 + snapshot.size]
 
     def word_scores(
         self, snapshot: Snapshot, query: str, scope: Mask, slots: Ints
@@ -143,16 +158,17 @@ def padded(mask: Mask, size: int) -> Mask:
 def _measured(segments: Sequence[PlacedSegment], mask: Mask) -> _Scope:
     inside = []
     total_length = 0
+    by_place = np.concatenate([[False], mask])
     for placed in segments:
         own = mask[placed.extent]
-        if own.all():
+        if placed.is_all_used and own.all():
             inside.append((placed, True))
             total_length += placed.total_length
         elif own.any():
             inside.append((placed, False))
-            total_length += _total_length(placed.segment.lengths, placed.slots, mask)
+            total_length += _total_length(placed.segment.lengths, placed.places, by_place)
     count = int(np.count_nonzero(mask))
-    return _Scope(mask, inside, count, max(total_length, 1) / max(count, 1))
+    return _Scope(by_place, inside, count, max(total_length, 1) / max(count, 1))
 
 
 def _look_up(words: list[Word], scope: _Scope) -> _QueryTerms:
@@ -166,7 +182,7 @@ def _look_up(words: list[Word], scope: _Scope) -> _QueryTerms:
     for placed, whole in scope.segments:
         segment = placed.segment
         lists.append(own := _find_lists(segment.terms, segment.starts, hashes))
-        _count_holders(own, segment.rows, placed.slots, scope.mask, whole, holders)
+        _count_holders(own, segment.rows, placed.places, scope.mask, whole, holders)
     idfs = np.log((scope.row_count + 1) / (holders + 0.5))
     weighted = idfs * list(weights.values())
     total = weighted.sum()
@@ -183,7 +199,7 @@ def _postings(
         segment.frequencies,
         segment.lengths,
         scope.mean_length,
-        placed.slots,
+        placed.places,
         scope.mask,
     )
 
@@ -196,18 +212,18 @@ def _matches(query: _QueryTerms, scope: _Scope, slots: Ints) -> Floats:
     for (placed, _), lists in zip(scope.segments, query.lists, strict=True):
         if ((slots >= placed.extent.start) & (slots < placed.extent.stop)).any():
             for term in np.flatnonzero(lists[:, 1] > lists[:, 0]):
-                scores[slots] = 0
+                scores[slots + 1] = 0
                 _add_scores(lists[term : term + 1], all_of_it, *_postings(placed, scope), scores)
-                matches[term] += scores[slots]
+                matches[term] += scores[slots + 1]
     return matches
 
 
 @kernel
-def _total_length(lengths: Array, slots: Array, scope: Mask) -> int:
-    """The sum of the (rows,) `lengths` of the rows whose (rows,) `slots` are in scope."""
+def _total_length(lengths: Array, places: Array, scope: Mask) -> int:
+    """The sum of the (rows,) `lengths` of the rows whose (rows,) `places` are in scope."""
     total = 0
     for row in range(len(lengths)):
-        total += lengths[row] * scope[slots[row]]
+        total += lengths[row] * scope[places[row]]
     return total
 
 
@@ -232,7 +248,7 @@ def _find_lists(terms: Array, starts: Ints, wanted: Array) -> Ints:
 
 @brief_kernel
 def _count_holders(
-    lists: Ints, rows: Array, slots: Array, scope: Mask, all_in_scope: bool, holders: Ints
+    lists: Ints, rows: Array, places: Array, scope: Mask, all_in_scope: bool, holders: Ints
 ) -> None:
     """Add to (terms,) `holders` the number of rows in scope on each of the (terms, 2) `lists`."""
     for term in range(len(lists)):
@@ -241,7 +257,7 @@ def _count_holders(
         if not all_in_scope:
             count = 0
             for posting in range(len(own)):
-                count += scope[slots[own[posting]]]
+                count += scope[places[own[posting]]]
         holders[term] += count
 
 
@@ -253,11 +269,11 @@ def _add_scores(
     frequencies: Bytes,
     lengths: Array,
     mean_length: float,
-    slots: Array,
+    places: Array,
     scope: Mask,
     scores: Floats,
 ) -> None:
-    """Add to (slots,) `scores` what a segment's (terms, 2) `lists` give, by (terms,) `shares`."""
+    """Add to (places,) `scores` what a segment's (terms, 2) `lists` give, by (terms,) `shares`."""
     base = np.float32(K1 * (1 - B))
     slope = np.float32(K1 * B / mean_length)
     for term in range(len(lists)):
@@ -266,8 +282,8 @@ def _add_scores(
         share = shares[term]
         for posting in range(len(own_rows)):
             row = own_rows[posting]
-            slot = slots[row]
-            frequency = np.float32(own_frequencies[posting] * scope[slot])
-            scores[slot] += (
+            place = places[row]
+            frequency = np.float32(own_frequencies[posting] * scope[place])
+            scores[place] += (
                 share * frequency / (frequency + base + slope * np.float32(lengths[row]))
             )

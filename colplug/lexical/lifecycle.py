@@ -2,23 +2,27 @@
 
 A search indexes the few rows that are new to its process, and loads saved segments for more. A
 writer saves once enough is unsaved, and so does a search that had to index much itself, as in a
-table that has no saved segments yet. A small table has no files.
+table that has no saved segments yet. A small table has no files. Larger saved segments are then
+swapped for copies that every process maps.
 """
 
 import contextlib
 import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from colplug.errors import StorageError
+from colplug.lexical import sharing
 from colplug.lexical.bm25 import Bm25Index, PlacedSegment, padded
 from colplug.lexical.building import read_segments
 from colplug.lexical.saved import SavedSegments, SegmentKey
 from colplug.lexical.segment import MOST_ROWS, Segment, merged
 from colplug.quantization.codec import even_parts
+from colplug.snapshots.segment_file import MappedSegment
 from colplug.snapshots.snapshot import Snapshot, SnapshotCaches
+from colplug.snapshots.upkeep import Upkeep
 from colplug.storage.backends.base import Backend
 from colplug.utils.arrays import Ints, Mask
 from colplug.utils.locks import Lock
@@ -41,15 +45,32 @@ class Bm25Indexer:
         self._last_listed: list[SegmentKey] | None = None
         self._indexing = Lock()
         self._saving = Lock()
+        self._upkeep = Upkeep()
+        self._unshared_rows = 0  # What was left after the last try at sharing.
 
     def index(self, snapshot: Snapshot) -> Bm25Index:
         """An index that has every live row of the snapshot."""
+        index = self._covering(snapshot)
+        if self._upkeep.is_time() and self._is_sharing_due(index, snapshot):
+            self._upkeep.start(lambda: self._share(snapshot))
+        return index
+
+    def warm(self, snapshot: Snapshot) -> None:
+        """Load or build the index now."""
+        if self._is_sharing_due(self._covering(snapshot), snapshot):
+            self._share(snapshot)
+
+    def _covering(self, snapshot: Snapshot) -> Bm25Index:
         index = self._indexes.get(snapshot.caches)
         if index is not None and index.covers(snapshot):
             return index
         with self._indexing:
             index = self._indexes.get(snapshot.caches) or Bm25Index([], np.zeros(0, bool))
             missing = index.missing(snapshot)
+            if _is_much(snapshot, missing):
+                index = _with_shared(index, sharing.open_shared(snapshot), snapshot)
+                self._indexes[snapshot.caches] = index
+                missing = index.missing(snapshot)
             is_much = _is_much(snapshot, missing)
             for placed in self._gather(snapshot, missing, self._saved.listed() if is_much else []):
                 # Each step is kept, in case the version is cleaned up and the search starts again.
@@ -59,6 +80,23 @@ class Bm25Indexer:
                 self._last_listed = None
                 self.after_write(snapshot)
         return index
+
+    def _is_sharing_due(self, index: Bm25Index, snapshot: Snapshot) -> bool:
+        has_grown = _unshared_rows(index) - self._unshared_rows >= sharing.SHARED_ROWS
+        files = [placed.file for placed in index.segments if placed.file]
+        is_due = has_grown or sharing.have_changed(files, snapshot)
+        return is_due and snapshot.caches.segments.can_write
+
+    def _share(self, snapshot: Snapshot) -> None:
+        """Make the index again, from shared copies as far as there are any."""
+        nothing = Bm25Index([], np.zeros(0, bool))
+        index = _with_shared(nothing, sharing.share(self._saved, snapshot), snapshot)
+        for placed in self._gather(snapshot, index.missing(snapshot), []):
+            index = _extended(index, placed)
+        with self._indexing:
+            self._indexes[snapshot.caches] = index
+        if snapshot.caches.segments.can_write:
+            self._unshared_rows = _unshared_rows(index)
 
     def after_write(self, snapshot: Snapshot, *, thorough: bool = False) -> None:
         """Save segments if that is due. With `thorough`, the files then hold just the live rows."""
@@ -126,25 +164,48 @@ class Bm25Indexer:
                 yield from _take(snapshot, segment, wanted)
 
 
-def _take(snapshot: Snapshot, segment: Segment, wanted: Mask) -> Iterator[PlacedSegment]:
-    """The part of a segment that is `wanted`, if any. Its slots are then wanted no more."""
+def _take(
+    snapshot: Snapshot, segment: Segment, wanted: Mask, file: MappedSegment | None = None
+) -> Iterator[PlacedSegment]:
+    """The part of a segment that is `wanted`, if any. Its slots are then wanted no more.
+
+    A segment that is mapped from a `file` stays whole, as a part would be a private copy.
+    """
     slots = np.searchsorted(snapshot.stamps, segment.stamps).clip(max=snapshot.size - 1)
     useful = wanted[slots] & (snapshot.stamps[slots] == segment.stamps)
     if useful.any():
         wanted[slots[useful]] = False
-        yield PlacedSegment(segment.only(useful), slots[useful])
+        if file:
+            yield PlacedSegment(segment, slots, useful, file)
+        else:
+            yield PlacedSegment(segment.only(useful), slots[useful], useful[useful])
+
+
+def _with_shared(index: Bm25Index, files: Iterable[MappedSegment], snapshot: Snapshot) -> Bm25Index:
+    """With the rows that it lacks and these files have."""
+    wanted = index.missing(snapshot)
+    for file in files:
+        for placed in _take(snapshot, Segment(**file.arrays), wanted, file):
+            index = _extended(index, placed)
+    return index
+
+
+def _unshared_rows(index: Bm25Index) -> int:
+    return sum(len(placed.places) for placed in index.segments if not placed.file)
 
 
 def _extended(index: Bm25Index, new: PlacedSegment) -> Bm25Index:
     """With one more segment. Small ones are merged, so there are few and a row is seldom moved."""
-    segments = [*index.segments, new]
-    first = _merge_from([(len(placed.slots), placed.total_length) for placed in segments])
-    if len(tail := segments[first:]) > 1:
+    shared = [placed for placed in (*index.segments, new) if placed.file]
+    own = [placed for placed in (*index.segments, new) if not placed.file]
+    first = _merge_from([(len(placed.places), placed.total_length) for placed in own]) if own else 0
+    if len(tail := own[first:]) > 1:
         slots = np.concatenate([placed.slots for placed in tail])
-        segments[first:] = [PlacedSegment(merged([placed.segment for placed in tail]), slots)]
+        segment = merged([placed.segment for placed in tail])
+        own[first:] = [PlacedSegment(segment, slots, np.ones(len(slots), bool))]
     covered = padded(index.covered, new.extent.stop).copy()
     covered[new.slots] = True
-    return Bm25Index(segments, covered)
+    return Bm25Index([*shared, *own], covered)
 
 
 def _merge_from(sizes: Sequence[tuple[int, int]]) -> int:

@@ -21,7 +21,7 @@ class Indexes:
     def warm(self, snapshot: Snapshot) -> None:
         """Load the vectors and both indexes now, so that the next search is at full speed."""
         snapshot.cache.load(snapshot)
-        self.words.index(snapshot)
+        self.words.warm(snapshot)
         self.centroids.warm(snapshot)
 
     def saved_bytes(self) -> int:

@@ -1,7 +1,5 @@
-"""Where a search finds vectors and rows: in memory, in a scratch file, or else in the table."""
+"""Where a search finds vectors and rows: in segments, in memory, or else in the table."""
 
-import contextlib
-import shutil
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,12 +7,15 @@ import cachetools
 import numpy as np
 
 from colplug.quantization.codec import Packed
-from colplug.snapshots.loaded import InMemory, OnDisk, vector_bytes
+from colplug.snapshots import loaded, passage_segments
+from colplug.snapshots.loaded import LoadedPassages, record_bytes
+from colplug.snapshots.passage_segments import PassageSegments
 from colplug.snapshots.read_size import memory_of
+from colplug.snapshots.segments import RETRY_SECONDS, Segments
 from colplug.snapshots.slots import Slots
+from colplug.snapshots.upkeep import Upkeep
 from colplug.storage.rows import Row
 from colplug.storage.table import packed_of, rows_of
-from colplug.utils.array_files import cache_folder
 from colplug.utils.arrays import Ints, offsets_of
 from colplug.utils.locks import Lock
 
@@ -22,7 +23,8 @@ from colplug.utils.locks import Lock
 # uncached search loses. After 20 searches the process is serving, whatever the table's size.
 _ROWS_PER_SEARCH = 5_000
 _MOST_SEARCHES = 20
-_DISK_BUDGETS = 32  # The scratch file may be this many times the budget for memory.
+TAIL_BYTES = 32 << 20  # What a process keeps to itself. A smaller table has no segments.
+_DISK_BUDGETS = 32  # The segments may take this many times the budget for memory.
 _RECENT_DIVISOR = 8  # While the table is not loaded, recent reads get the budget over this.
 _ENTRY_BYTES = 500  # What keeping a recent read costs, besides its data.
 
@@ -38,19 +40,23 @@ _Reader = Callable[[Slots, Ints], list[_Entry]]
 
 
 class Cache:
-    """A table's vectors, text and metadata, in at most about `budget` bytes of memory.
+    """A table's vectors, text and metadata, in at most about `budget` bytes of private memory.
 
-    All are loaded into memory if they fit, and otherwise into scratch files. Until then, or if they
-    are too large for those too, only what was recently read is kept.
+    All are loaded: in shared segments, with a short tail. Where no segment can be written, the tail
+    may take the whole budget. Until they are loaded, or if they cannot be, only what was recently
+    read is kept.
     """
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, segments: Segments, budget: int) -> None:
+        self._segments = segments
+        self._shared = PassageSegments(segments, _DISK_BUDGETS * budget)
         self._budget = budget
+        self._tail_bytes = min(TAIL_BYTES, budget)
         self._searches = 0
+        self._upkeep = Upkeep()
         self._lock = Lock()
-        self._loading_began = False
-        self.store: InMemory | OnDisk | None = None
-        """Where everything is loaded, or is being loaded."""
+        self.store: LoadedPassages | None = None
+        """Where everything is loaded, though it may be behind the table."""
         self._recent: cachetools.LRUCache[tuple[_Reader, int], _Entry] = cachetools.LRUCache(
             budget // _RECENT_DIVISOR, getsizeof=lambda entry: entry.size + _ENTRY_BYTES
         )
@@ -59,47 +65,51 @@ class Cache:
         """Load everything once that pays. A process that searches once should not wait for it."""
         self._searches += 1
         enough = min(_MOST_SEARCHES, slots.count / _ROWS_PER_SEARCH)
-        if not self._loading_began and self._searches >= enough:
-            self._begin_loading(slots)
+        if (self.store is None and self._searches < enough) or not self._upkeep.is_time():
+            return
+        store = self.loaded(slots)
+        if store is None and record_bytes(slots) <= passage_segments.SEGMENT_BYTES:
+            self.load(slots)
+        elif store is None or self._is_due(store, slots):
+            self._upkeep.start(lambda: self.load(slots))
+
+    def _is_due(self, store: LoadedPassages, slots: Slots) -> bool:
+        """Whether the segments have changed, or should."""
+        is_current = self._shared.are_current(store.segments, slots)
+        return self._segments.can_write and (store.tail_bytes > self._tail_bytes or not is_current)
 
     def load(self, slots: Slots) -> None:
         """Load everything now, as far as the budget allows."""
-        self._begin_loading(slots)
-        self.loaded(slots, wait=True)
-
-    def _begin_loading(self, slots: Slots) -> None:
-        with self._lock:
-            if not self._loading_began and slots.count:
-                self._recent.clear()
-                self.store = InMemory(slots, self._budget)
-                self._loading_began = True
-
-    def loaded(self, slots: Slots, *, wait: bool = False) -> InMemory | OnDisk | None:
-        """Every row and vector of `slots`, if they are all at hand."""
-        store = self.store
-        while store is not None and store.size < slots.size:
-            inherited = isinstance(store, OnDisk) and store.is_inherited
-            if not inherited and store.fill(slots, wait=wait):
-                break
-            with self._lock:
-                if self.store is store:
-                    may_use_disk = inherited or isinstance(store, InMemory)
-                    self.store = self._on_disk(slots) if may_use_disk else None
+        if not slots.count:
+            self.store = None
+            return
+        # A row's size is known only once it is read. If the tail proves long, all of it is shared.
+        for unshared, limit in ((self._tail_bytes, self._tail_bytes), (0, self._budget)):
+            segments = self._shared.update(slots, unshared)
             store = self.store
-        if store is None or store.size < slots.size:
+            if store is None or store.segments != segments or store.tail_bytes > limit:
+                store = LoadedPassages(slots, segments, self._budget)
+            if store.fill(slots, limit):
+                with self._lock:
+                    self.store = store
+                    self._recent.clear()
+                return
+        if (store := self.store) and not store.fill(slots, self._budget):
+            self.store = None
+        if self.store is None:
+            self._upkeep.rest(RETRY_SECONDS)
+
+    def loaded(self, slots: Slots) -> LoadedPassages | None:
+        """Every row and vector of `slots`, if they are all at hand. A few new ones are added."""
+        store = self.store
+        if store is None:
             return None
+        if store.size < slots.size:
+            is_near = slots.lengths[store.size :].sum() <= loaded.READ_VECTORS
+            if not (is_near and store.fill(slots, self._budget)):
+                return None
         store.catch_up(slots)  # There is nothing to add, but this checks that no row was skipped.
         return store
-
-    def _on_disk(self, slots: Slots) -> OnDisk | None:
-        budget = _DISK_BUDGETS * self._budget
-        with contextlib.suppress(OSError):
-            if vector_bytes(slots) <= budget:
-                cache_folder().mkdir(parents=True, exist_ok=True)
-                room = shutil.disk_usage(cache_folder()).free // 2
-                if vector_bytes(slots) <= room:
-                    return OnDisk(slots, min(budget, room))
-        return None
 
     def vectors(self, slots: Slots, which: Ints, *, remember: bool = False) -> Packed:
         """The vectors of distinct live slots. With `remember`, those that were read are kept."""
@@ -117,7 +127,7 @@ class Cache:
     def rows(self, slots: Slots, which: Ints) -> list[Row]:
         """The rows of distinct live slots."""
         if store := self.loaded(slots):
-            return store.rows(which)
+            return store.rows(slots, which)
         return self._recall(slots, which, _row_entries)
 
     def _recall(self, slots: Slots, which: Ints, read: _Reader) -> list[Any]:

@@ -8,7 +8,6 @@ from colplug.filters.column import Column
 from colplug.filters.evaluate import values_of
 from colplug.filters.keys import MISSING, Key
 from colplug.snapshots.cache import Cache
-from colplug.snapshots.loaded import InMemory
 from colplug.snapshots.read_size import ReadSize
 from colplug.snapshots.slots import PerSlot, Slots
 from colplug.utils.arrays import Ints, Mask
@@ -40,7 +39,8 @@ class _KeyColumn(PerSlot):
             yield min(self.size + rows, slots.size)
 
     def _extend(self, slots: Slots, which: Ints, live: Mask) -> None:
-        if len(which) <= _FEW_ROWS or isinstance(self._cache.loaded(slots), InMemory):
+        store = self._cache.loaded(slots)
+        if len(which) <= _FEW_ROWS or (store and not store.segments):
             stored = [getattr(row, self._field) for row in self._cache.rows(slots, which)]
         else:
             stored = slots.read(which, [self._field])[self._field].to_pylist()

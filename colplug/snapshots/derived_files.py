@@ -116,8 +116,12 @@ class SavedRows(NamedTuple):
 
 def match_saved(saved_stamps: Ints, slots: Slots) -> SavedRows:
     """Which slots can be restored from a file whose rows have these ascending stamps."""
-    is_saved = np.isin(slots.stamps, saved_stamps, assume_unique=True)
+    if np.array_equal(saved_stamps, slots.stamps[: len(saved_stamps)]):
+        return SavedRows(*np.ones((2, len(saved_stamps)), bool))
+    rows = np.searchsorted(saved_stamps, slots.stamps).clip(max=len(saved_stamps) - 1)
+    is_saved = saved_stamps[rows] == slots.stamps
     unsaved = np.flatnonzero(slots.live & ~is_saved)
     size = int(unsaved[0]) if len(unsaved) else slots.size
-    is_used = np.isin(saved_stamps, slots.stamps[:size], assume_unique=True)
+    is_used = np.zeros(len(saved_stamps), bool)
+    is_used[rows[:size][is_saved[:size]]] = True
     return SavedRows(is_saved[:size], is_used)

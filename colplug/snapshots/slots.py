@@ -68,6 +68,11 @@ class Slots:
     def last_stamp(self) -> int:
         return int(self.stamps[-1]) if self.size else 0
 
+    def vectors_after(self, stamp: int) -> int:
+        """How many live vectors were written after a stamp."""
+        first = np.searchsorted(self.stamps, min(stamp, self.last_stamp), "right")
+        return int(self.lengths[first:].sum(where=self.live[first:]))
+
     def read(self, slots: Ints, columns: list[str]) -> pa.Table:
         """Some live rows, in the order of `slots`, which must ascend.
 

@@ -14,6 +14,7 @@ from colplug.quantization.codec import Packed
 from colplug.snapshots.cache import Cache
 from colplug.snapshots.columns import Columns
 from colplug.snapshots.read_size import ReadSize
+from colplug.snapshots.segments import Segments
 from colplug.snapshots.slots import RowNumbers, Slots
 from colplug.storage.rows import ENCODED_IMAGE, GIVEN_IMAGE, Row
 from colplug.storage.table import Table, images_of
@@ -29,8 +30,9 @@ class SnapshotCaches:
     in a `WeakKeyDictionary` with these as keys.
     """
 
-    def __init__(self, cache_bytes: int) -> None:
-        self.cache = Cache(cache_bytes)
+    def __init__(self, table: Table, cache_bytes: int) -> None:
+        self.segments = Segments(table)
+        self.cache = Cache(self.segments, cache_bytes)
         self.columns = Columns(self.cache, cache_bytes)
         self.batch_size = ReadSize(_BATCH_ROWS)
         self._numbers = [GrowableArray(np.zeros(0, np.int64)) for _ in RowNumbers._fields]
@@ -68,7 +70,7 @@ class Snapshot(Slots):
         self.cache.searched(self)
 
     def is_loaded(self) -> bool:
-        """Whether vectors and rows come from memory or a mapped file, with no read of the table."""
+        """Whether vectors and rows come from memory or segments, with no read of the table."""
         return self.cache.loaded(self) is not None
 
     def vectors(self, slots: Ints, *, remember: bool = False) -> Packed:

@@ -99,6 +99,8 @@ class SnapshotTracker:
 
     def _if_newest(self) -> Snapshot | None:
         seen = self._seen
+        if seen is not None and seen.snapshot.caches.segments.was_altered():
+            seen.snapshot.spoiled = True
         if seen is None or seen.snapshot.spoiled or seen.epoch != threading_epoch():
             return None
         unchanged = self.backend.unchanged(seen.token, seen.snapshot.table.version)
@@ -166,7 +168,7 @@ class SnapshotTracker:
             live = _still_live(old, kept.stamps)
             if live is not None and np.array_equal(old.row_ids[live], kept.row_ids):
                 return Snapshot(table, old.caches, live, rows.pick(~is_old))
-        return Snapshot(table, SnapshotCaches(self.cache_bytes), np.zeros(0, bool), rows)
+        return Snapshot(table, SnapshotCaches(table, self.cache_bytes), np.zeros(0, bool), rows)
 
 
 def _row_numbers(table: Table, where: str | None) -> RowNumbers:

@@ -1,16 +1,22 @@
 """Keeps a table quick and small with no call to `optimize`. A failure here never fails a write."""
 
 import contextlib
+import gc
 import logging
 import time
 
+import numpy as np
+
 from colplug.errors import ColplugError
+from colplug.snapshots.segments import Segments
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.commits import RETENTION, Commits
+from colplug.utils.arrays import Ints
 from colplug.writing.later import Later
 
 logger = logging.getLogger(__name__)
 
+_NO_STAMPS = np.zeros(0, np.int64)
 _VERSIONS = 1_024  # The most commits between routine compactions.
 _CROWDED = 90  # So many files call for one sooner. At 100, LanceDB prints a warning.
 _CHECK = 8  # Commits between counts of the files.
@@ -55,6 +61,8 @@ class Maintenance:
 
     def after_write(self, total: int) -> None:
         """Tidy up if the write was large for a table that now has `total` rows."""
+        if not total:
+            self._erase_segments(*self._segments_and_stamps())
         start = time.monotonic()
         if (
             self._unindexed >= max(_UNINDEXED_ROWS, total * _UNINDEXED_SHARE)
@@ -75,6 +83,33 @@ class Maintenance:
         """Tidy up, and keep no old version: there may be no later chance. It needs the lock."""
         self._commits().tidy(0, thorough=thorough)
         self.reset()
+        if thorough:
+            self._erase_segments(*self._segments_and_stamps())
+
+    def drop(self) -> None:
+        """Remove the table, and this machine's segments of it. It needs the lock."""
+        self.reset()
+        segments, _ = self._segments_and_stamps()  # Only a table of ours is ever removed.
+        with self._backend.translate_errors("drop"):
+            self._backend.drop()
+        self._erase_segments(segments, _NO_STAMPS)
+
+    def _segments_and_stamps(self) -> tuple[Segments, Ints]:
+        snapshot = self._tracker.current()
+        return snapshot.caches.segments, snapshot.stamps[snapshot.live]
+
+    def _erase_segments(self, segments: Segments, live_stamps: Ints) -> None:
+        """Remove those that hold a deleted row. Windows allows that only once none is mapped."""
+        if segments.erase(live_stamps):
+            return
+        self._tracker.forget()
+        gc.collect()
+        if not segments.erase(live_stamps):
+            logger.warning(
+                "Deleted passages of %s stay in this machine's segments until the processes that "
+                "have them open search again.",
+                self._backend,
+            )
 
     def finish(self) -> None:
         """Do what was put off, once writing has paused. No work goes on after this returns."""
