@@ -274,7 +274,7 @@ def test_optimize_erases_a_deleted_passage_and_servers_recover(uri, root, doomed
     assert in_use(server) == files(root)
 
 
-@pytest.mark.parametrize("erase", ["clear", pytest.param("drop", marks=pytest.mark.xfail), "optimize"])
+@pytest.mark.parametrize("erase", ["clear", "drop", "optimize"])
 def test_nothing_is_left_or_written_after_erasing(uri, root, erase):
     kb, late = warmed(uri), Collection(uri).internals.snapshot()
     if erase == "optimize":

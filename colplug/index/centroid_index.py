@@ -69,14 +69,16 @@ class CentroidIndex(PerSlot):
     ) -> Shortlist:
         """The candidates among the slots of `mask`, which number `matching_count`."""
         passages = self._passages()
-        mask = self._numbering.mask_by_row(mask)
-        bm25_part = self._numbering.by_row(bm25_part)
+        numbering = self._numbering
+        if not numbering.is_same:
+            mask = numbering.mask_by_row(mask)
+            bm25_part = numbering.by_row(bm25_part) if len(bm25_part) else bm25_part
         entries_to_scan = int(passages.offsets[len(mask)]) * matching_count / len(mask)
         lists = self._current_lists() if entries_to_scan > budget.scan_entries else None
-        rows, *rest = find_candidates(
+        found = find_candidates(
             query, self._centroids.scoring, passages, lists, mask, bm25_part, budget
         )
-        return Shortlist(self._numbering.slots_of(rows), *rest)
+        return found if numbering.is_same else found._replace(slots=numbering.slots_of(found.slots))
 
     def _passages(self) -> IndexedPassages:
         return IndexedPassages(

@@ -17,7 +17,8 @@ class Numbering:
     """The first slots have the `saved` rows. Each later slot has the next row after all those."""
 
     def __init__(self, saved: SavedRows) -> None:
-        self._is_same = bool(saved.slots.all() and saved.rows.all())
+        self.is_same = bool(saved.slots.all() and saved.rows.all())
+        """Whether each slot is its own row, so that nothing need be moved."""
         self._saved_rows = len(saved.rows)
         self._shift = len(saved.rows) - len(saved.slots)
         slots = np.flatnonzero(saved.slots)
@@ -32,8 +33,6 @@ class Numbering:
 
     def by_row(self, values: Array) -> Array:
         """Values of the first slots, moved to their rows. A row that has no slot gets zero."""
-        if self._is_same or not len(values):
-            return values
         moved = np.zeros(max(self._saved_rows, len(values) + self._shift), values.dtype)
         runs = self._first_slots, self._first_rows, self._lengths
         _copy_runs(values.view(np.uint8), *runs, values.itemsize, moved.view(np.uint8))
@@ -48,8 +47,6 @@ class Numbering:
 
     def slots_of(self, rows: Ints) -> Ints:
         """The slots of some rows that have one."""
-        if self._is_same:
-            return rows
         runs = np.searchsorted(self._first_rows, rows, "right") - 1
         slots: Ints = rows - self._first_rows[runs] + self._first_slots[runs]
         return slots

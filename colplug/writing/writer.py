@@ -176,10 +176,7 @@ class Writer:
 
     def drop(self) -> None:
         with self._backend.lock():
-            self.maintenance.reset()
-            self.tracker.current()  # Only a table of ours is ever removed.
-            with self._backend.translate_errors("drop"):
-                self._backend.drop()
+            self.maintenance.drop()
         self.tracker.forget()
 
     def _write(self, batch: Batch, terms: _Terms, advance: Advance) -> set[str]:
