@@ -1,12 +1,14 @@
 """Large tables of simulated vectors: python -m benchmarks.scale FOLDER WORK_FOLDER [--sizes ...]
 
 Each size is loaded by one process and served by another. A million passages take 11 GB of disk,
-and up to twice that while loading. What is already built in WORK_FOLDER is used again.
+up to twice that while loading, and 10 GB more for segments. What is already built in WORK_FOLDER is
+used again.
 """
 
 import argparse
 import multiprocessing
 import os
+import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -54,11 +56,33 @@ def load(source: Path, folder: Path, size: int) -> None:
     report(f"{size}, stored", vectors=kb.info().vectors, disk_MB=folder_bytes(folder) / 1e6)
 
 
+def table_of(source: Path, work: Path, size: int) -> Path:
+    """The folder of the table of this size. It is loaded if it is not there."""
+    if not (folder := work / str(size)).exists():
+        unfinished = work / f"{size}-loading"
+        shutil.rmtree(unfinished, ignore_errors=True)
+        in_new_process(load, source, unfinished, size)
+        unfinished.rename(folder)
+    return folder
+
+
+def segments_of(folder: Path) -> Path:
+    """Where a table's segments go. This holds for what is opened or started from now on."""
+    os.environ["COLPLUG_SEGMENTS"] = str(segments := folder.parent / "segments" / folder.name)
+    return segments
+
+
+def prepare(folder: Path) -> None:
+    """Build the segments that are missing."""
+    Collection(folder).warm()
+
+
 def reopen(folder: Path, size: int, query: Array) -> None:
-    """With the table's files out of the page cache."""
+    """With the table's files and the shared index out of the page cache."""
     import lancedb  # noqa: F401 - importing is not reopening.
 
-    for path in filter(Path.is_file, folder.rglob("*")):
+    indexes = segments_of(folder).rglob("centroids-*")
+    for path in filter(Path.is_file, [*folder.rglob("*"), *indexes]):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     seconds = timed(lambda: Collection(folder).search(query))[1]
@@ -68,8 +92,8 @@ def reopen(folder: Path, size: int, query: Array) -> None:
 def serve(folder: Path, size: int, queries: list[Array], questions: list[str]) -> None:
     kb = Collection(folder)
     early = run(searcher(kb), queries[-15:])
-    report(f"{size}, the first 15 searches", median_ms=early.median)
-    report(f"{size}, filling the cache", seconds=timed(lambda: warm(kb, queries))[1])
+    report(f"{size}, the first 15 searches, with no warming", median_ms=early.median)
+    warm(kb, queries)
     plain = run(searcher(kb), queries[:500])
     report(f"{size}, search", median_ms=plain.median, p95_ms=plain.percentile(95))
     exact = run(searcher(kb, exact=True), queries[:EXACT_QUERIES])
@@ -123,7 +147,10 @@ def with_writes(kb: Collection, size: int, queries: list[Array]) -> None:
 
 
 def compare_sizes(work: Path, sizes: list[int], queries: list[Array]) -> None:
-    systems = {str(size): searcher(warm(Collection(work / str(size)), queries)) for size in sizes}
+    systems = {}
+    for size in sizes:
+        segments_of(folder := work / str(size))
+        systems[str(size)] = searcher(warm(Collection(folder), queries))
     report("in turns, median ms", **{n: r.median for n, r in race(systems, queries[:500]).items()})
 
 
@@ -193,9 +220,10 @@ def main() -> None:
     if options.check:
         compare_with_real(simulation)
     for size in dict.fromkeys([*options.sizes, *filter(None, [options.tachiom])]):
-        if not (folder := options.work / str(size)).exists():
-            in_new_process(load, options.folder, folder, size)
+        folder = table_of(options.folder, options.work, size)
+        segments_of(folder)
         if size in options.sizes:
+            in_new_process(prepare, folder)
             in_new_process(reopen, folder, size, simulation.queries[-1])
             in_new_process(serve, folder, size, simulation.queries, simulation.questions)
         if size == options.tachiom:
@@ -204,6 +232,7 @@ def main() -> None:
         in_new_process(compare_sizes, options.work, options.sizes, simulation.queries)
     if options.memory:
         largest = options.work / str(max(options.sizes))
+        segments_of(largest)
         in_new_process(squeeze, largest, simulation.queries, options.memory)
 
 
