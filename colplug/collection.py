@@ -57,6 +57,7 @@ logger = logging.getLogger(__name__)
 Uri = str | os.PathLike[str]
 CACHE_BYTES = 1 << 30
 _WARM_QUERY = "what is the first time that people use a new word"
+_WARM_MMR = Mmr(fetch_k=4, lambda_mult=0.5)
 
 
 class Collection:
@@ -400,14 +401,15 @@ class Collection:
         settings = self.settings
         if settings.revision is None and settings.dimension is not None:
             vectors = np.eye(1, settings.dimension, dtype=np.float32)
-            self._searcher.search([vectors], 1, None, None, {})
-            self._searcher.search([_WARM_QUERY], 1, None, None, {"mode": "text"})
-            return
-        with Busy():
-            encoder = self._resolver.encoder(settings)
-            encoder.encode_queries([_WARM_QUERY])
-            encoder.background()
-        self._searcher.search([_WARM_QUERY], 1, None, None, {"mode": "hybrid"})
+            self._searcher.search([vectors], 1, None, None, {}, _WARM_MMR)
+        else:
+            with Busy():
+                encoder = self._resolver.encoder(settings)
+                encoder.encode_queries([_WARM_QUERY])
+                encoder.background()
+            options: SearchOptions = {"highlights": not encoder.is_visual_model}
+            self._searcher.search([_WARM_QUERY], 2, None, None, options, _WARM_MMR)
+        self._searcher.search([_WARM_QUERY], 1, None, None, {"mode": "text"})
 
     def optimize(self) -> None:
         """Compact the table, erase deleted passages and old versions, and update the indexes."""

@@ -118,3 +118,30 @@ def test_a_record_stands_in_for_the_hub_at_its_own_revision(slim, tmp_path):
     for asked, letter in {None: "a", "v1": "b", "a" * 40: "a", "b" * 40: "b"}.items():
         checkpoint = locate("some/model", asked, False)
         assert (checkpoint.fingerprint(), checkpoint.model_digest()) == (letter * 40, "d")
+
+
+def langchain_store(kb):
+    from langchain_colplug import ColplugVectorStore
+
+    return ColplugVectorStore(collection=kb)
+
+
+def llamaindex_store(kb):
+    from llama_index.vector_stores.colplug import ColplugVectorStore
+
+    return ColplugVectorStore(collection=kb)
+
+
+def llamaindex_index(kb):
+    from llama_index.vector_stores.colplug import ColplugIndex
+
+    return ColplugIndex.from_vector_store(llamaindex_store(kb))
+
+
+@pytest.mark.parametrize("wrap", [langchain_store, llamaindex_store, llamaindex_index])
+def test_a_framework_s_store_loads_the_model_when_warmed(kb, wrap, monkeypatch):
+    store = wrap(kb)
+    runtime.forget_models()
+    store.warm()
+    monkeypatch.setattr(runtime, "Loader", None)
+    assert len(kb.encoder.encode_queries(["apple"])) == 1
