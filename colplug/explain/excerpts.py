@@ -3,11 +3,12 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from colplug.simd.tiles import float_panels, multiply
+from colplug.explain.comparison import CELLS, best_cell
+from colplug.simd.tiles import float_panels
 from colplug.utils.arrays import Floats, Ints
 
 type Span = tuple[int, int]
@@ -17,18 +18,13 @@ _UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]"
 )
 _LONGEST_WORD = 40
-_BLOCK_VECTORS = 2_048  # Passage vectors that are compared at a time.
-_QUERY_VECTORS = 128  # A longer query is sampled, to bound the memory.
-_CELLS = 10  # An excerpt is placed to within this fraction of its size.
-_SIDE_CELLS = _CELLS // 2 - 1  # On each side of its middle cell.
-_EDGE_DISCOUNT = 0.03  # For each cell away from the middle, so that the answer lands there.
+_AFTER_WORD = frozenset(" .,;:)")
+_QUERY_VECTORS = 128  # A longer query is sampled, to bound the time.
 
 
-def similarities(query: Floats, passage: Floats) -> Iterator[tuple[int, Floats]]:
-    """Blocks of (passage token, query token) dot products, each with its first row's number."""
-    panels = float_panels(query.T)
-    for start in range(0, len(passage), _BLOCK_VECTORS):
-        yield start, multiply(passage[start : start + _BLOCK_VECTORS], panels)[:, : len(query)]
+def query_panels(query: Floats) -> Floats:
+    """A query's (tokens, width) vectors, as `Tokens` holds them."""
+    return float_panels(query[:: 1 + len(query) // _QUERY_VECTORS].T)
 
 
 def _is_mark(character: str) -> bool:
@@ -48,11 +44,17 @@ def is_inside_word(text: str, position: int) -> bool:
 
 def _word_boundary(text: str, positions: Iterable[int], default: int) -> int:
     """The first of `positions` that is not inside a word."""
-    return next((at for at in positions if not is_inside_word(text, at)), default)
+    for position in positions:
+        if not is_inside_word(text, position):
+            return position
+    return default
 
 
 def whole_word(text: str, start: int, end: int) -> Span:
     """A span, widened to the word that it is a part of."""
+    is_spaced = text[start - 1 : start] == " " and text[end : end + 1] in _AFTER_WORD
+    if is_spaced and text[start : start + 1].isascii():  # Most spans are such whole words.
+        return start, end
     return (
         _word_boundary(text, range(start, start - _LONGEST_WORD, -1), start),
         _word_boundary(text, range(end, end + _LONGEST_WORD), end),
@@ -73,7 +75,7 @@ def tidy_span(text: str, start: int, end: int) -> Span:
     """A token's span, less the space that some tokenizers add, and with the accents they drop."""
     if token := text[start:end].lstrip():
         start = end - len(token)
-    while end < len(text) and _is_mark(text[end]):
+    while not text[end : end + 1].isascii() and _is_mark(text[end]):
         end += 1
     return start, end
 
@@ -89,15 +91,20 @@ def cut(text: str, start: int, end: int) -> str:
 class Tokens:
     """What places an excerpt: a query's vectors, and a text's. They take no part in equality."""
 
-    query: Floats = dataclasses.field(compare=False)
+    query: Floats = dataclasses.field(compare=False)  # From `query_panels`.
     vectors: Floats = dataclasses.field(compare=False)
-    positions: Ints = dataclasses.field(compare=False)  # Of each of `vectors`, in characters.
+    positions: Ints = dataclasses.field(compare=False)
+    """Of each of `vectors`, in characters; -1 for one that is not of the text."""
 
     @staticmethod
     def none() -> Tokens:
         """With no vectors, the best part of a text is its beginning."""
         nothing = np.zeros((0, 0), np.float32)
         return Tokens(nothing, nothing, np.zeros(0, np.int64))
+
+    @property
+    def is_empty(self) -> bool:
+        return not (len(self.query) and self.positions.max(initial=-1) >= 0)
 
     @staticmethod
     def of_words(positions: Ints, weights: Floats) -> Tokens:
@@ -106,7 +113,7 @@ class Tokens:
         axes = np.eye(len(heaviest) + 1, dtype=np.float32)
         # The last axis stands for all other words, so that a lone match stands out too.
         query = axes[:-1] * weights[heaviest, None]
-        return Tokens(query, axes, np.append(positions[heaviest], 0))
+        return Tokens(query_panels(query), axes, np.append(positions[heaviest], 0))
 
     def best_part(self, text: str, size: int) -> Span:
         """The span of at most `size` characters that has the highest MaxSim by itself."""
@@ -114,7 +121,7 @@ class Tokens:
             return 0, len(text)
         start = max(0, min(self._centre(size) - size // 2, len(text) - size))
         end = start + size
-        slack = min(size // (2 * _CELLS), _LONGEST_WORD)
+        slack = min(size // (2 * CELLS), _LONGEST_WORD)
         return (
             _word_boundary(text, range(start, start + slack + 1), start),
             _word_boundary(text, range(end, end - slack - 1, -1), end),
@@ -122,21 +129,8 @@ class Tokens:
 
     def _centre(self, size: int) -> int:
         """The middle of the best part. The text is scored in cells of a tenth of `size`."""
-        if not len(self.query) or not len(self.vectors):
+        if self.is_empty:
             return 0
-        query = self.query[:: 1 + len(self.query) // _QUERY_VECTORS]
-        cell_size = max(size // _CELLS, 1)
-        cells = self.positions // cell_size
-        count = int(cells.max()) + 1
-
-        # How far each query token's best match in each cell is above its usual one.
-        usual = np.einsum("jk,k->j", query, self.vectors.mean(0))
-        gains = np.zeros((count + 2 * _SIDE_CELLS, len(query)), np.float32)
-        for start, block in similarities(query, self.vectors):
-            np.maximum.at(gains, cells[start : start + len(block)] + _SIDE_CELLS, block - usual)
-
-        best = np.zeros((count, len(query)), np.float32)
-        for i in range(2 * _SIDE_CELLS + 1):
-            discount = 1 - _EDGE_DISCOUNT * abs(i - _SIDE_CELLS)
-            np.maximum(best, gains[i : i + count] * discount, out=best)
-        return int(best.sum(1).argmax()) * cell_size + cell_size // 2
+        cell_size = max(size // CELLS, 1)
+        cell = best_cell(self.query, self.vectors, self.positions // cell_size)
+        return cell * cell_size + cell_size // 2

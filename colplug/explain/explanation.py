@@ -1,18 +1,23 @@
 """Why a passage matched: each query token's best match in it, as a span of its text."""
 
-import collections
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from colplug.errors import require_extra
-from colplug.explain.excerpts import Tokens, whole_word, words_of
+from colplug.explain.excerpts import Tokens, words_of
 from colplug.explain.heat_maps import HeatMap, Page
+from colplug.explain.highlights import (
+    answer_to,
+    highlights_of,
+    is_word,
+    mean_similarity,
+    spelling_of,
+)
 from colplug.explain.matches import Match, Run, WordSummary
 from colplug.images.stored import PilImage
 from colplug.passages import Highlight
-from colplug.scoring import NO_MATCH
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -87,38 +92,23 @@ class Explanation(BaseModel):
     @property
     def highlights(self) -> tuple[Highlight, ...]:
         """The whole words of the text that answer a word of the query, in the text's order."""
-        best: dict[tuple[int, int], Highlight] = {}
-        for word in self.words:
-            start, end = self.answer(word)
-            spelling = self.spelling(word)
-            if not (word[0].found and end > start and _is_word(spelling)):
-                continue
-            similarity = self.similarity(word)
-            if (start, end) not in best or best[start, end].similarity < similarity:
-                best[start, end] = Highlight(
-                    start=start, end=end, query_word=spelling, similarity=similarity
-                )
-        return tuple(best[span] for span in sorted(best))
+        return highlights_of(self.query, self.text, (w for w in self.words if w[0].found))
 
     def spelling(self, word: list[Match]) -> str:
         """One of `words`, as the query has it."""
-        return self.query[word[0].query_start : word[-1].query_end]
+        return spelling_of(word, self.query)
 
     def similarity(self, word: list[Match]) -> float:
         """The mean over the tokens of one of `words`."""
-        return sum(match.similarity for match in word) / len(word)
+        return mean_similarity(word)
 
     def is_missing(self, word: list[Match]) -> bool:
         """Whether one of `words` found nothing. Punctuation is never missed."""
-        return not word[0].found and _is_word(self.spelling(word))
+        return not word[0].found and is_word(self.spelling(word))
 
     def answer(self, word: list[Match]) -> tuple[int, int]:
         """The whole word of the text that most of one of `words` matches; (0, 0) for none."""
-        votes: dict[tuple[int, int], float] = collections.defaultdict(float)
-        for match in word:
-            span = whole_word(self.text, match.start, match.end) if match.end else (0, 0)
-            votes[span] += len(match.query_token) * (match.similarity - NO_MATCH)
-        return max(votes, key=votes.__getitem__)
+        return answer_to(word, self.text)
 
     def best_part(self, size: int) -> tuple[int, int]:
         """The span of at most `size` characters of the text that answers the query best."""
@@ -176,7 +166,3 @@ class Explanation(BaseModel):
 
         address = f"data:image/jpeg;base64,{as_jpeg(self.draw()).base64}"
         return f'{as_html(self)}<img alt="Heat maps" style="max-width:100%" src="{address}">'
-
-
-def _is_word(text: str) -> bool:
-    return not text.isascii() or any(map(str.isalnum, text))

@@ -1,34 +1,50 @@
 """The model's side of an explanation: which token of a passage each query token matches."""
 
-from statistics import fmean
+import dataclasses
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from colplug.explain.excerpts import Tokens, similarities, tidy_span, words_of
+from colplug.explain.comparison import BESIDE_TEXT, IN_TEXT, MARKER, compare
+from colplug.explain.excerpts import Span, Tokens, query_panels, tidy_span, words_of
+from colplug.explain.highlights import highlights_of
 from colplug.explain.matches import Match
-from colplug.scoring import NO_MATCH
+from colplug.passages import Highlight
+from colplug.simd.jit import brief_kernel
+from colplug.simd.tiles import float_panels
 from colplug.storage.rows import Row
-from colplug.utils.arrays import Floats, Ints, Mask
+from colplug.utils.arrays import Array, Floats, Ints
 
 # A match's strength runs from 0, the token's usual similarity, to 1, a perfect match, so it does
 # not depend on a model's range. A word is found if it stands out both from the rest of the passage
 # and from unrelated text.
 _FOUND_IN_PASSAGE = 0.33
 _FOUND_OVER_BACKGROUND = 0.25
-_AS_GOOD = 0.75  # A match in the text that has this share of a title's strength is shown instead.
-_TYPICAL_SAMPLE = 64  # Passage vectors from which a query token's usual similarity is taken.
 
 
-class QueryTokens(NamedTuple):
-    """A query's vectors as a search scored them. Every array has one row a vector."""
+class QueryTokens:
+    """A query as a search scored it, and the words that the tokens of its text spell.
 
-    text: str
-    vectors: Floats  # Of unit length, in the codec's space.
-    spans: Ints  # (start, end) in the text; (0, 0) for a marker.
-    background: Floats  # The similarity to be expected of unrelated text.
-    weights: Floats  # A token contributes `weight * similarity - baseline`.
-    baselines: Floats
+    Every array has one row a vector.
+
+    Args:
+        text: The query.
+        vectors: Of unit length, in the codec's space.
+        spans: (start, end) in the text; (0, 0) for a marker.
+        background: The similarity to be expected of unrelated text.
+    """
+
+    def __init__(self, text: str, vectors: Floats, spans: Ints, background: Floats) -> None:
+        in_text = spans[:, 1] > spans[:, 0]
+        self.text = text
+        self.vectors = vectors
+        self.numbers = np.flatnonzero(in_text)
+        self.spans = [tidy_span(text, *span) for span in spans[in_text].tolist()]
+        self.words = [range(word.start, word.stop) for word in words_of(text, self.spans)]
+        self.word_starts = np.array([*(word.start for word in self.words), len(self.spans)])
+        self.panels = float_panels(vectors[in_text].T)
+        self.background = background[in_text]
 
 
 class PassageTokens(NamedTuple):
@@ -38,118 +54,135 @@ class PassageTokens(NamedTuple):
     vectors: Floats  # One for each token of the encoded text.
     spans: Ints  # Those tokens' (start, end).
 
-
-class TokenMatches(NamedTuple):
-    """What MaxSim matched in one passage."""
-
-    matches: list[Match]
-    total: float  # What all of the query's vectors contribute, markers included.
-    tokens: Tokens
+    def best_similarities(self, panels: Floats) -> Floats:
+        """Each query vector's best dot product with a stored vector."""
+        return compare(panels, self.stored, np.full(len(self.stored), MARKER, np.uint8))[0]
 
 
-def match_tokens(
-    query: QueryTokens, row: Row, passage: PassageTokens, no_match: float
-) -> TokenMatches:
-    """A match for each query token that is part of the query's text.
+@dataclasses.dataclass(slots=True)
+class _Matched:
+    query_start: int
+    query_end: int
+    start: int
+    end: int
+    similarity: float
 
-    `no_match` is what a passage with no vectors scores.
-    """
-    _, similarity = _nearest(query.vectors, passage.stored)
-    contributions = query.weights * similarity - query.baselines
-    if not len(passage.stored):
-        contributions[:] = no_match / len(contributions)
 
-    encoded = row.text_to_encode
-    shift, in_text = _locate_text(row.text, encoded, passage.spans)
-    beside_text = (passage.spans[:, 1] > passage.spans[:, 0]) & ~in_text
-    shown, strength = _choose_shown(query.vectors, passage.vectors, in_text, beside_text)
-    over_background = (similarity - query.background) / np.maximum(1 - query.background, 1e-6)
+class TokenMatches:
+    """What the tokens of a query's text match in one passage."""
 
-    numbers = np.flatnonzero(query.spans[:, 1] > query.spans[:, 0]).tolist()
-    query_spans = [tidy_span(query.text, *span) for span in query.spans[numbers].tolist()]
-    strengths = strength[numbers].tolist()
-    margins = over_background[numbers].tolist()
-    is_page = row.image_digest is not None
-    matches = []
-    for word in words_of(query.text, query_spans):
-        stands_out = is_page or fmean(strengths[word]) > _FOUND_IN_PASSAGE
-        found = stands_out and fmean(margins[word]) > _FOUND_OVER_BACKGROUND
-        for number, (query_start, query_end) in zip(numbers[word], query_spans[word], strict=True):
-            token = int(shown[number])
-            start, end = (
-                tidy_span(encoded, *passage.spans[token].tolist()) if token >= 0 else (0, 0)
-            )
-            is_in_text = token >= 0 and in_text[token]
-            match = Match(
-                query_token=query.text[query_start:query_end],
-                query_start=query_start,
-                query_end=query_end,
-                start=max(start - shift, 0) if is_in_text else 0,
-                end=min(end - shift, len(row.text)) if is_in_text else 0,
-                matched=encoded[start:end],
-                similarity=float(similarity[number]),
-                contribution=float(contributions[number]),
+    def __init__(self, query: QueryTokens, row: Row, passage: PassageTokens) -> None:
+        self._query = query
+        self._text = row.text
+        self._encoded = row.text_to_encode
+        self._shift, places = _locate_text(row, passage.spans)
+        similarity, shown, strength = compare(query.panels, passage.vectors, places)
+        if passage.stored is not passage.vectors:
+            similarity = passage.best_similarities(query.panels)
+        is_page = row.image_digest is not None
+        found = _found(query.word_starts, similarity, strength, query.background, is_page)
+        self._similarities: list[float] = similarity.tolist()
+        self._shown: list[list[int]] = _spans_and_places(shown, passage.spans, places).tolist()
+        self._words = list(zip(query.words, found.tolist(), strict=True))
+
+    def matches(self, contributions: Floats) -> list[Match]:
+        """A match for each of those tokens. `contributions` are of all the query's vectors."""
+        query = self._query
+        return [
+            Match(
+                **dataclasses.asdict(self._matched(i)),
+                query_token=query.text[slice(*query.spans[i])],
+                matched=self._encoded[slice(*self._shown_span(i))],
+                contribution=float(contributions[query.numbers[i]]),
                 found=found,
             )
-            matches.append(match)
-    tokens = text_tokens(query.vectors, row, passage)
-    return TokenMatches(matches, float(contributions.sum()), tokens)
+            for word, found in self._words
+            for i in word
+        ]
+
+    def highlights(self) -> tuple[Highlight, ...]:
+        """The highlights of `matches`, for far less than making those costs."""
+        words = ([self._matched(i) for i in word] for word, found in self._words if found)
+        return highlights_of(self._query.text, self._text, words)
+
+    def _shown_span(self, i: int) -> Span:
+        """What token `i` of the query's text matches, in the text that was encoded."""
+        start, end, place = self._shown[i]
+        return (0, 0) if place == MARKER else tidy_span(self._encoded, start, end)
+
+    def _matched(self, i: int) -> _Matched:
+        start, end, place = self._shown[i]
+        if place == IN_TEXT:
+            start, end = tidy_span(self._encoded, start, end)
+            start = max(start - self._shift, 0)
+            end = min(end - self._shift, len(self._text))
+        else:
+            start = end = 0
+        return _Matched(*self._query.spans[i], start, end, self._similarities[i])
 
 
-def text_tokens(query: Floats, row: Row, passage: PassageTokens) -> Tokens:
-    """What places an excerpt: the vectors of the tokens that are in the row's own text."""
-    shift, in_text = _locate_text(row.text, row.text_to_encode, passage.spans)
-    return Tokens(query, passage.vectors[in_text], passage.spans[in_text, 1] - 1 - shift)
+def text_tokens(query: Floats, passages: Iterable[tuple[Row, PassageTokens]]) -> list[Tokens]:
+    """What places each row's excerpt: the vectors of the tokens that are in its own text."""
+    panels = query_panels(query)
+    all_tokens = []
+    for row, passage in passages:
+        shift, places = _locate_text(row, passage.spans)
+        positions = np.where(places == IN_TEXT, passage.spans[:, 1] - 1 - shift, -1)
+        all_tokens.append(Tokens(panels, passage.vectors, positions))
+    return all_tokens
 
 
-def _locate_text(text: str, encoded: str, spans: Ints) -> tuple[int, Mask]:
-    """Where `text` starts in what was encoded, and which tokens are its own.
+def _locate_text(row: Row, spans: Ints) -> tuple[int, Array]:
+    """Where the row's text starts in what was encoded, and the place of each token.
 
     LlamaIndex strips what it encodes, so the text's outer white space may be missing there.
     """
-    core = text.strip()
-    start = encoded.rfind(core) if core else -1
+    core = row.text.strip()
+    start = row.text_to_encode.rfind(core) if core else -1
     if start < 0:
-        return 0, np.zeros(len(spans), bool)
-    ends = spans[:, 1]
-    in_text = (ends > spans[:, 0]) & (ends > start) & (ends <= start + len(core))
-    leading_space = len(text) - len(text.lstrip())
-    return start - leading_space, in_text
+        return 0, _places(spans, 0, 0)
+    leading_space = len(row.text) - len(row.text.lstrip())
+    return start - leading_space, _places(spans, start, start + len(core))
 
 
-def _nearest(query: Floats, vectors: Floats) -> tuple[Ints, Floats]:
-    """For each query vector, the most similar of `vectors` (-1 for none), and how similar it is."""
-    nearest = np.full(len(query), -1)
-    similarity = np.full(len(query), NO_MATCH, np.float32)
-    for start, block in similarities(query, vectors):
-        rows = block.argmax(0)
-        best = block[rows, np.arange(len(rows))]
-        better = (best > similarity) | (start == 0)
-        nearest[better] = start + rows[better]
-        similarity[better] = best[better]
-    return nearest, similarity
+@brief_kernel
+def _places(spans: Ints, text_start: int, text_end: int) -> Array:
+    """Where each token comes from, by its (tokens, 2) span in what was encoded."""
+    places = np.full(len(spans), MARKER, np.uint8)
+    for token in range(len(spans)):
+        start, end = spans[token, 0], spans[token, 1]
+        if end > start:
+            places[token] = IN_TEXT if text_start < end <= text_end else BESIDE_TEXT
+    return places
 
 
-def _choose_shown(
-    query: Floats, vectors: Floats, in_text: Mask, beside_text: Mask
-) -> tuple[Ints, Floats]:
-    """For each query vector, the passage's token to show (-1 for none), and its strength."""
-    if not len(vectors):
-        return np.full(len(query), -1), np.zeros(len(query), np.float32)
-    sampled = vectors[:: 1 + len(vectors) // _TYPICAL_SAMPLE]
-    sample = np.concatenate([block for _, block in similarities(query, sampled)])
-    typical = np.sort(sample, axis=0)[len(sample) // 4]  # The lower quartile.
+@brief_kernel
+def _spans_and_places(tokens: Ints, spans: Ints, places: Array) -> Ints:
+    """(tokens, 3): the start, the end and the place of each of `tokens`. -1 counts as a marker."""
+    found = np.full((len(tokens), 3), MARKER, np.int64)
+    for i, token in enumerate(tokens):
+        if token >= 0:
+            found[i, 0] = spans[token, 0]
+            found[i, 1] = spans[token, 1]
+            found[i, 2] = places[token]
+    return found
 
-    def best_among(which: Mask) -> tuple[Ints, Floats]:
-        nearest, similarity = _nearest(query, vectors[which])
-        tokens = np.append(np.flatnonzero(which), -1)[nearest]
-        strength = (similarity - typical) / np.maximum(1 - typical, 1e-6)
-        return tokens, np.where(tokens < 0, -np.inf, strength)
 
-    own_tokens, text_strength = best_among(in_text)
-    if not beside_text.any():
-        return own_tokens, text_strength
-    other_tokens, other_strength = best_among(beside_text)
-    is_as_good = text_strength >= np.minimum(_AS_GOOD * other_strength, other_strength)
-    shown = np.where(is_as_good, own_tokens, other_tokens)
-    return shown, np.maximum(text_strength, other_strength)
+@brief_kernel
+def _found(
+    word_starts: Ints, similarity: Floats, strength: Floats, background: Floats, is_page: bool
+) -> Array:
+    """Whether each word found anything. `word_starts` is (words + 1,), and the rest (tokens,)."""
+    found = np.empty(len(word_starts) - 1, np.bool_)
+    for word in range(len(found)):
+        tokens = word_starts[word + 1] - word_starts[word]
+        in_passage = 0.0
+        over_background = 0.0
+        for i in range(word_starts[word], word_starts[word + 1]):
+            in_passage += strength[i] / tokens
+            over_background += (
+                (similarity[i] - background[i]) / max(1 - background[i], 1e-6) / tokens
+            )
+        stands_out = is_page or in_passage > _FOUND_IN_PASSAGE
+        found[word] = stands_out and over_background > _FOUND_OVER_BACKGROUND
+    return found

@@ -1,5 +1,7 @@
 """BM25's side of an explanation: what each word of the query adds, and where it stands."""
 
+import bisect
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,20 +23,25 @@ def with_bm25(
     A word for which the model has no token gets a match of its own.
     """
     merged = list(matches)
-    ends = [match.query_end for match in matches]
+    spans = [(match.query_start, match.query_end) for match in matches]
     unread = []
     for word, part in zip(words, parts, strict=True):
-        first = int(np.searchsorted(ends, word.start, "right"))
-        if first < len(matches) and matches[first].query_start < word.end:
+        if (first := first_token(spans, word.start, word.end)) is not None:
             match = merged[first]
             sums = {"bm25": match.bm25 + part, "contribution": match.contribution + part}
             merged[first] = match.model_copy(update=sums)
         else:
             unread.append((word, part))
     if unread:
-        spans = matching_spans([word for word, _ in unread], text)
-        merged += [_match(query, *pair, text, own) for pair, own in zip(unread, spans, strict=True)]
+        found = matching_spans([word for word, _ in unread], text)
+        merged += [_match(query, *pair, text, own) for pair, own in zip(unread, found, strict=True)]
     return sorted(merged, key=lambda match: match.query_start)
+
+
+def first_token(spans: Sequence[Span], start: int, end: int) -> int | None:
+    """Which of the model's tokens, by their `spans`, is a word's first; None if it has none."""
+    first = bisect.bisect_right(spans, start, key=operator.itemgetter(1))
+    return first if first < len(spans) and spans[first][0] < end else None
 
 
 def located_in_text(matches: Sequence[Match], words: Sequence[WordScore], text: str) -> list[Match]:

@@ -1,27 +1,29 @@
 """Takes a search's scores apart again, word by word."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from colplug.encoding.protocol import TokenEncoder
 from colplug.explain.excerpts import Tokens
 from colplug.explain.explanation import Explanation
-from colplug.explain.token_matches import (
-    PassageTokens,
-    QueryTokens,
-    TokenMatches,
-    match_tokens,
-    text_tokens,
-)
-from colplug.explain.word_matches import located_in_text, tokens_of, with_bm25
+from colplug.explain.matches import Match
+from colplug.explain.token_matches import PassageTokens, QueryTokens, TokenMatches, text_tokens
+from colplug.explain.word_matches import first_token, located_in_text, tokens_of, with_bm25
 from colplug.lexical.bm25 import WordScore
+from colplug.passages import Highlight
 from colplug.quantization.codec import Packed
 from colplug.search.background import background_similarity
 from colplug.search.fusion import ScoreFormula
 from colplug.search.queries import Question
+from colplug.simd.tiles import float_panels
 from colplug.snapshots.snapshot import Snapshot
 from colplug.storage.rows import Row
 from colplug.storage.table import Table
+from colplug.text.terms import query_words
 from colplug.utils.arrays import Floats, Ints, TokenVectors
+
+_LEAST_WEIGHT = np.float32(1e-12)
 
 
 def explain_slots(
@@ -33,20 +35,28 @@ def explain_slots(
     encoder: TokenEncoder | None,
 ) -> list[Explanation]:
     """An explanation for each slot. `words` are BM25's parts of their scores, if it has any."""
-    query = question.text or ""
-    rows = snapshot.rows(slots)
-    by_model = _model_matches(snapshot, slots, rows, question, formula, encoder)
+    text = question.text or ""
+    query = _query_tokens(question, formula, encoder, snapshot.table)
+    passages = _passages(snapshot, slots, encoder) if query and encoder else None
     explanations = []
-    for i, (row, model) in enumerate(zip(rows, by_model, strict=True)):
+    for i, row in enumerate(snapshot.rows(slots)):
+        by_model: list[Match] = []
         parts = [formula.bm25_share * float(word.scores[i]) for word in words]
-        matches = with_bm25(model.matches if model else [], query, words, parts, row.text)
+        unclipped = sum(parts)
+        tokens = Tokens.none()
+        if query and passages:
+            _, passage = next(passages)
+            contributions = _contributions(query, formula, passage)
+            by_model = TokenMatches(query, row, passage).matches(contributions)
+            unclipped += float(contributions.sum())
+            [tokens] = text_tokens(query.vectors, [(row, passage)])
+        matches = with_bm25(by_model, text, words, parts, row.text)
         if row.image_digest:
             matches = located_in_text(matches, words, row.text)
-        unclipped = sum(parts) + (model.total if model else 0)
         score = float(formula.clip(np.array([unclipped], np.float32))[0])
         explanation = Explanation.with_tokens(
-            model.tokens if model and len(model.tokens.vectors) else tokens_of(matches),
-            query=query,
+            tokens_of(matches) if tokens.is_empty else tokens,
+            query=text,
             id=row.id,
             text=row.text,
             score=score,
@@ -57,49 +67,66 @@ def explain_slots(
     return explanations
 
 
+def model_highlights(
+    snapshot: Snapshot,
+    slots: Ints,
+    question: Question,
+    formula: ScoreFormula,
+    encoder: TokenEncoder | None,
+) -> list[tuple[Highlight, ...]] | None:
+    """Each slot's highlights, with no whole explanation. None where BM25 has to place some."""
+    if any(row.image_digest for row in snapshot.rows(slots)):
+        return None
+    query = _query_tokens(question, formula, encoder, snapshot.table)
+    if not (query and encoder):
+        return None
+    words = query_words(query.text) if formula.bm25_share else []
+    if any(first_token(query.spans, word.start, word.end) is None for word in words):
+        return None
+    passages = _passages(snapshot, slots, encoder)
+    return [TokenMatches(query, row, passage).highlights() for row, passage in passages]
+
+
 def tokens_for_excerpts(
     snapshot: Snapshot, slots: Ints, query: TokenVectors, encoder: TokenEncoder
 ) -> list[Tokens]:
     """For each slot, just the part of an explanation that finds the best part of its text."""
-    table = snapshot.table
-    rotated = table.codec.rotate(query)
-    packed = snapshot.vectors(slots, remember=True)
-    return [
-        text_tokens(rotated, row, _passage_tokens(row, packed.passage(i), table, encoder))
-        for i, row in enumerate(snapshot.rows(slots))
-    ]
+    return text_tokens(snapshot.table.codec.rotate(query), _passages(snapshot, slots, encoder))
 
 
-def _model_matches(
-    snapshot: Snapshot,
-    slots: Ints,
-    rows: list[Row],
-    question: Question,
-    formula: ScoreFormula,
-    encoder: TokenEncoder | None,
-) -> list[TokenMatches | None]:
-    """For each row, what MaxSim matched; None if the model had no say."""
+def _query_tokens(
+    question: Question, formula: ScoreFormula, encoder: TokenEncoder | None, table: Table
+) -> QueryTokens | None:
+    """The query as it was scored; None if the model had no say."""
     scored = formula.query
     if scored is None or encoder is None or question.text is None:
-        return [None] * len(rows)
-    table = snapshot.table
-    lengths: Floats = np.maximum(formula.token_weights, np.float32(1e-12))
-    query = QueryTokens(
+        return None
+    lengths = np.maximum(formula.token_weights, _LEAST_WEIGHT)
+    return QueryTokens(
         text=question.text,
         vectors=scored.vectors[: scored.tokens] / lengths[:, None],
         spans=encoder.query_spans(question.text),
         background=background_similarity(scored, encoder, table) / lengths,
-        weights=lengths / np.float32(scored.tokens),
-        baselines=np.full_like(lengths, formula.token_baselines) / np.float32(scored.tokens),
     )
+
+
+def _contributions(query: QueryTokens, formula: ScoreFormula, passage: PassageTokens) -> Floats:
+    """What each of the query's vectors adds to a passage's score, markers included."""
+    count = len(query.vectors)
+    if not len(passage.stored):
+        return np.full(count, (formula.padding_score or 0.0) / count, np.float32)
+    similarities = passage.best_similarities(float_panels(query.vectors.T))[:count]
+    weighted = formula.token_weights * similarities
+    contributions: Floats = (weighted - formula.token_baselines) / np.float32(count)
+    return contributions
+
+
+def _passages(
+    snapshot: Snapshot, slots: Ints, encoder: TokenEncoder
+) -> Iterator[tuple[Row, PassageTokens]]:
     packed = snapshot.vectors(slots, remember=True)
-    passages = (
-        _passage_tokens(row, packed.passage(i), table, encoder) for i, row in enumerate(rows)
-    )
-    return [
-        match_tokens(query, row, passage, formula.padding_score or 0.0)
-        for row, passage in zip(rows, passages, strict=True)
-    ]
+    for i, row in enumerate(snapshot.rows(slots)):
+        yield row, _passage_tokens(row, packed.passage(i), snapshot.table, encoder)
 
 
 def _passage_tokens(row: Row, packed: Packed, table: Table, encoder: TokenEncoder) -> PassageTokens:

@@ -26,7 +26,7 @@ from colplug.explain.heat_maps import Page
 from colplug.filters import Filter, FilterLike, parse_filter
 from colplug.passages import Hit, Mode
 from colplug.search import fusion
-from colplug.search.explaining import explain_slots, tokens_for_excerpts
+from colplug.search.explaining import explain_slots, model_highlights, tokens_for_excerpts
 from colplug.search.fusion import ScoreFormula
 from colplug.search.indexes import Indexes
 from colplug.search.options import Mmr, SearchOptions, checked_k, checked_options
@@ -191,8 +191,11 @@ class _Search(NamedTuple):
         hits = [row.hit(score) for row, score in zip(rows, ranking.scores.tolist(), strict=True)]
         if not (hits and self.options["highlights"]):
             return hits
-        pairs = zip(hits, self.explain(question, formula, ranking.slots), strict=True)
-        return [hit.model_copy(update={"highlights": why.highlights}) for hit, why in pairs]
+        found = model_highlights(self.snapshot, ranking.slots, question, formula, self.encoder)
+        if found is None:
+            found = [why.highlights for why in self.explain(question, formula, ranking.slots)]
+        pairs = zip(hits, found, strict=True)
+        return [hit.model_copy(update={"highlights": highlights}) for hit, highlights in pairs]
 
     def explain(self, question: Question, formula: ScoreFormula, slots: Ints) -> list[Explanation]:
         words = []

@@ -21,10 +21,12 @@ _NAME_DIVISOR = 7  # An id or a source.
 _LOCATION_DIVISOR = 5  # A passage's location.
 _HEADING_DIVISOR = 20  # One value of that, such as a heading.
 
+_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
 
 def json_size(value: Any) -> int:
     """The characters that a string, list or dict takes between its quotes or brackets."""
-    return len(json.dumps(value, ensure_ascii=False, separators=(",", ":"))) - 2
+    return len(_as_json(value)) - 2
 
 
 def size_in_list(entry: BaseModel) -> int:

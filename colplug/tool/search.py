@@ -196,13 +196,17 @@ class SearchTool(Tool[Results]):
         results = results[: _count_that_fits(results, hits, room)]
         room -= sum(map(size_in_list, results))
 
-        shortest_first = sorted(range(len(results)), key=lambda i: json_size(hits[i].text))
+        sizes = [json_size(hit.text) for hit in hits]
+        shortest_first = sorted(range(len(results)), key=sizes.__getitem__)
         tokens = None
         for done, i in enumerate(shortest_first):
             share = room // (len(results) - done)
-            if tokens is None and json_size(hits[i].text) > share:  # The longer ones are cut too.
-                tokens = self._excerpt_tokens(query, [hits[j] for j in shortest_first[done:]])
-            results[i].text = _excerpt(hits[i].text, (tokens or {}).get(hits[i].id), share)
+            if sizes[i] <= share:
+                results[i].text = hits[i].text
+            else:
+                if tokens is None:  # The longer ones are likely to be cut too.
+                    tokens = self._excerpt_tokens(query, [hits[j] for j in shortest_first[done:]])
+                results[i].text = _excerpt(hits[i].text, tokens.get(hits[i].id), share)
             room -= json_size(results[i].text)
         if left_out := len(hits) - len(results):
             notes = [*notes, _LEFT_OUT.format(left_out)]
@@ -231,9 +235,7 @@ class SearchTool(Tool[Results]):
 
 
 def _excerpt(text: str, tokens: Tokens | None, room: int) -> str:
-    """The text, or else the part of it that answers the query best and fits in `room`."""
-    if json_size(text) <= room:
-        return text
+    """The part of a longer text that answers the query best and fits in `room`."""
     if tokens is None:
         return keep_start(text, room)
     length = room - 2  # Each side may get an ellipsis.
