@@ -93,12 +93,15 @@ def best_cell(panels: Floats, vectors: Floats, cells: Ints) -> int:
     """The cell of a text around which `CELLS` of them have the highest MaxSim by themselves.
 
     `vectors` is (tokens, width), and `cells` (tokens,) has each one's cell, or -1 to leave it out.
+    With none left, the answer is -1.
     """
     count = 0
     tokens = 0
     for cell in cells:
         count = max(count, cell + 1)
         tokens += cell >= 0
+    if not tokens:
+        return -1
     scores = np.zeros(count, np.float32)
     dots = np.empty((_BLOCK_VECTORS, LANES), np.float32)
     for p in range(len(panels)):

@@ -129,8 +129,8 @@ class Tokens:
 
     def _centre(self, size: int) -> int:
         """The middle of the best part. The text is scored in cells of a tenth of `size`."""
-        if self.is_empty:
+        if not len(self.query):
             return 0
         cell_size = max(size // CELLS, 1)
         cell = best_cell(self.query, self.vectors, self.positions // cell_size)
-        return cell * cell_size + cell_size // 2
+        return cell * cell_size + cell_size // 2 if cell >= 0 else 0

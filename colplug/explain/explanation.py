@@ -8,13 +8,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 from colplug.errors import require_extra
 from colplug.explain.excerpts import Tokens, words_of
 from colplug.explain.heat_maps import HeatMap, Page
-from colplug.explain.highlights import (
-    answer_to,
-    highlights_of,
-    is_word,
-    mean_similarity,
-    spelling_of,
-)
+from colplug.explain.highlights import Vote, answer_to, highlights_of, is_word
 from colplug.explain.matches import Match, Run, WordSummary
 from colplug.images.stored import PilImage
 from colplug.passages import Highlight
@@ -92,15 +86,16 @@ class Explanation(BaseModel):
     @property
     def highlights(self) -> tuple[Highlight, ...]:
         """The whole words of the text that answer a word of the query, in the text's order."""
-        return highlights_of(self.query, self.text, (w for w in self.words if w[0].found))
+        found = (word for word in self.words if word[0].found)
+        return highlights_of(self.text, ((self.spelling(word), _votes(word)) for word in found))
 
     def spelling(self, word: list[Match]) -> str:
         """One of `words`, as the query has it."""
-        return spelling_of(word, self.query)
+        return self.query[word[0].query_start : word[-1].query_end]
 
     def similarity(self, word: list[Match]) -> float:
         """The mean over the tokens of one of `words`."""
-        return mean_similarity(word)
+        return sum(match.similarity for match in word) / len(word)
 
     def is_missing(self, word: list[Match]) -> bool:
         """Whether one of `words` found nothing. Punctuation is never missed."""
@@ -108,7 +103,7 @@ class Explanation(BaseModel):
 
     def answer(self, word: list[Match]) -> tuple[int, int]:
         """The whole word of the text that most of one of `words` matches; (0, 0) for none."""
-        return answer_to(word, self.text)
+        return answer_to(_votes(word), self.text)
 
     def best_part(self, size: int) -> tuple[int, int]:
         """The span of at most `size` characters of the text that answers the query best."""
@@ -166,3 +161,7 @@ class Explanation(BaseModel):
 
         address = f"data:image/jpeg;base64,{as_jpeg(self.draw()).base64}"
         return f'{as_html(self)}<img alt="Heat maps" style="max-width:100%" src="{address}">'
+
+
+def _votes(word: list[Match]) -> list[Vote]:
+    return [(match.start, match.end, len(match.query_token), match.similarity) for match in word]

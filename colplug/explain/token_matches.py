@@ -1,14 +1,14 @@
 """The model's side of an explanation: which token of a passage each query token matches."""
 
-import dataclasses
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from colplug.explain.comparison import BESIDE_TEXT, IN_TEXT, MARKER, compare
-from colplug.explain.excerpts import Span, Tokens, query_panels, tidy_span, words_of
-from colplug.explain.highlights import highlights_of
+from colplug.explain.excerpts import Tokens, query_panels, tidy_span, words_of
+from colplug.explain.highlights import Vote, highlights_of
 from colplug.explain.matches import Match
 from colplug.passages import Highlight
 from colplug.simd.jit import brief_kernel
@@ -41,8 +41,11 @@ class QueryTokens:
         self.vectors = vectors
         self.numbers = np.flatnonzero(in_text)
         self.spans = [tidy_span(text, *span) for span in spans[in_text].tolist()]
-        self.words = [range(word.start, word.stop) for word in words_of(text, self.spans)]
-        self.word_starts = np.array([*(word.start for word in self.words), len(self.spans)])
+        self.lengths = [end - start for start, end in self.spans]
+        words = words_of(text, self.spans)
+        self.words = [range(word.start, word.stop) for word in words]
+        self.spellings = [text[self.spans[w.start][0] : self.spans[w.stop - 1][1]] for w in words]
+        self.word_starts = np.array([*(word.start for word in words), len(self.spans)])
         self.panels = float_panels(vectors[in_text].T)
         self.background = background[in_text]
 
@@ -57,15 +60,6 @@ class PassageTokens(NamedTuple):
     def best_similarities(self, panels: Floats) -> Floats:
         """Each query vector's best dot product with a stored vector."""
         return compare(panels, self.stored, np.full(len(self.stored), MARKER, np.uint8))[0]
-
-
-@dataclasses.dataclass(slots=True)
-class _Matched:
-    query_start: int
-    query_end: int
-    start: int
-    end: int
-    similarity: float
 
 
 class TokenMatches:
@@ -83,42 +77,50 @@ class TokenMatches:
         found = _found(query.word_starts, similarity, strength, query.background, is_page)
         self._similarities: list[float] = similarity.tolist()
         self._shown: list[list[int]] = _spans_and_places(shown, passage.spans, places).tolist()
-        self._words = list(zip(query.words, found.tolist(), strict=True))
+        self._found: list[bool] = found.tolist()
 
     def matches(self, contributions: Floats) -> list[Match]:
         """A match for each of those tokens. `contributions` are of all the query's vectors."""
         query = self._query
-        return [
-            Match(
-                **dataclasses.asdict(self._matched(i)),
-                query_token=query.text[slice(*query.spans[i])],
-                matched=self._encoded[slice(*self._shown_span(i))],
-                contribution=float(contributions[query.numbers[i]]),
-                found=found,
-            )
-            for word, found in self._words
-            for i in word
-        ]
+        matches = []
+        for word, found in zip(query.words, self._found, strict=True):
+            for i, (start, end, _, similarity) in zip(word, self._votes(word), strict=True):
+                query_start, query_end = query.spans[i]
+                *shown, place = self._shown[i]
+                first, last = (0, 0) if place == MARKER else tidy_span(self._encoded, *shown)
+                match = Match(
+                    query_token=query.text[query_start:query_end],
+                    query_start=query_start,
+                    query_end=query_end,
+                    start=start,
+                    end=end,
+                    matched=self._encoded[first:last],
+                    similarity=similarity,
+                    contribution=float(contributions[query.numbers[i]]),
+                    found=found,
+                )
+                matches.append(match)
+        return matches
 
     def highlights(self) -> tuple[Highlight, ...]:
         """The highlights of `matches`, for far less than making those costs."""
-        words = ([self._matched(i) for i in word] for word, found in self._words if found)
-        return highlights_of(self._query.text, self._text, words)
+        words = zip(self._query.spellings, self._query.words, strict=True)
+        found = itertools.compress(words, self._found)
+        return highlights_of(self._text, [(text, self._votes(word)) for text, word in found])
 
-    def _shown_span(self, i: int) -> Span:
-        """What token `i` of the query's text matches, in the text that was encoded."""
-        start, end, place = self._shown[i]
-        return (0, 0) if place == MARKER else tidy_span(self._encoded, start, end)
-
-    def _matched(self, i: int) -> _Matched:
-        start, end, place = self._shown[i]
-        if place == IN_TEXT:
-            start, end = tidy_span(self._encoded, start, end)
-            start = max(start - self._shift, 0)
-            end = min(end - self._shift, len(self._text))
-        else:
-            start = end = 0
-        return _Matched(*self._query.spans[i], start, end, self._similarities[i])
+    def _votes(self, word: range) -> list[Vote]:
+        """Where each of a word's tokens matches the row's own text; (0, 0) if it is elsewhere."""
+        votes = []
+        for i in word:
+            start, end, place = self._shown[i]
+            if place == IN_TEXT:
+                start, end = tidy_span(self._encoded, start, end)
+                start = max(start - self._shift, 0)
+                end = min(end - self._shift, len(self._text))
+            else:
+                start = end = 0
+            votes.append((start, end, self._query.lengths[i], self._similarities[i]))
+        return votes
 
 
 def text_tokens(query: Floats, passages: Iterable[tuple[Row, PassageTokens]]) -> list[Tokens]:

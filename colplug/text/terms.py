@@ -8,6 +8,7 @@ Scripts without spaces have a term for each character and each pair of neighbour
 Passages and queries have the same terms. Only a query uses their weights, and drops stop words.
 """
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -83,6 +84,7 @@ class _Shares(NamedTuple):
 _NAME_SHARES = _Shares(whole=0.75, part=0.5)
 _COMPOUND_SHARES = _Shares(whole=0.25, part=0.75)  # Other writers put a space for the hyphen.
 _NUMBER_SHARES = _Shares(whole=1.0, part=0.1)  # 12,500 has little to do with 500.
+_RECENT_QUERIES = 8
 _PAIR_WEIGHT = 0.5
 _SOUND_WEIGHT = 0.25  # For a letter or syllable among others. A Chinese character is a word.
 
@@ -114,8 +116,12 @@ def terms_of(plain: str) -> Iterable[str]:
     return (term.text for found in _WORD.finditer(plain) for term in _terms_of_word(found))
 
 
+@functools.lru_cache(_RECENT_QUERIES)
 def query_words(query: str) -> list[Word]:
-    """The words that a query is searched for: all but its stop words, if it has any others."""
+    """The words that a query is searched for: all but its stop words, if it has any others.
+
+    The stages of one search share the list, so it must not be changed.
+    """
     plain = normalize_with_offsets(query, mark_breaks=True)
     words = list(_WORD.finditer(plain.text))
     stops = [_is_stop_word(words, position) for position in range(len(words))]
