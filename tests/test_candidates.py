@@ -9,6 +9,7 @@ from colplug import Collection, scoring
 from colplug.index.budget import SearchBudget
 from colplug.index.candidates import NO_BM25, IndexedPassages, ScoringCentroids, find_candidates
 from colplug.index.kmeans import QuantizedRows
+from colplug.index.merging import merge_alike
 from colplug.index.postings import InvertedLists
 from colplug.index.shortlist import choose_shortlist, signatures_of
 from colplug.index.top import highest
@@ -115,3 +116,21 @@ def test_a_search_finds_what_the_plain_numpy_one_does():
         hits = kb.search(query, 3)
         assert [int(hit.id) for hit in hits] == [position for position, _ in expected]
         assert [hit.score for hit in hits] == pytest.approx([s for _, s in expected], abs=1e-3)
+
+
+@pytest.mark.parametrize("cone", [0, 3])
+@pytest.mark.parametrize(
+    ("words", "tokens", "expected"),
+    [(5, 12, 12), (5, 32, 16), (16, 32, 16), (32, 32, 32), (24, 37, 32), (5, 65, 65)],
+)
+def test_only_vectors_that_echo_each_other_are_merged(words, tokens, expected, cone):
+    rng = np.random.default_rng(0)
+    axis = cone * np.eye(64)[0]
+    echoes = np.resize(unit(rng.normal(size=(words, 64))), (tokens, 64))
+    query = unit(echoes + axis + 0.05 * unit(rng.normal(size=echoes.shape))).astype(np.float32)
+    passage = unit(unit(rng.normal(size=(40, 64))) + axis)
+    merged = merge_alike(query)
+    assert len(merged) == expected
+    assert merged.mean(0) == pytest.approx(query.mean(0), abs=1e-6)
+    score, whole = ((vectors @ passage.T).max(1).mean() for vectors in (merged, query))
+    assert score == pytest.approx(whole, abs=0.003)

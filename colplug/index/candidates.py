@@ -22,11 +22,13 @@ from colplug.index.estimates import (
     fill_similarities,
     score_means,
 )
+from colplug.index.merging import merge_alike
 from colplug.index.postings import MAX_VOTES, InvertedLists, choose_probes, threshold
 from colplug.index.shortlist import Shortlist, choose_shortlist, descending
 from colplug.index.top import highest
-from colplug.quantization.maxsim import QUERY_BLOCK, PreparedQuery
+from colplug.quantization.maxsim import QUERY_BLOCK, PreparedQuery, prepare_for_estimates
 from colplug.simd.jit import helper, kernel
+from colplug.simd.tiles import LANES
 from colplug.simd.vector import at
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, Mask
 from colplug.utils.parallel import in_parts
@@ -100,6 +102,8 @@ class _Funnel:
         bm25_part: Floats,
         budget: SearchBudget,
     ) -> None:
+        self._query = query
+        self._centroids = centroids
         self._tokens = query.tokens
         self._operands = query.vectors, query.int8_panels, query.steps, *centroids
         self._similarities = np.empty((len(centroids.rows), QUERY_BLOCK), np.uint8)
@@ -129,8 +133,9 @@ class _Funnel:
     def estimate_all(self) -> tuple[Ints, Floats]:
         """Every slot of the mask, and its estimate."""
         slots = np.flatnonzero(self._mask)
-        query = self._operands, self._tokens, self._similarities
-        return slots, _estimate(*query, self._stored, self._bm25_part, slots)
+        query = _merged(self._query)
+        operands = query.vectors, query.int8_panels, query.steps, *self._centroids
+        return slots, _estimate(operands, query.tokens, self._stored, self._bm25_part, slots)
 
     def estimate_most_voted(self, votes: Array) -> tuple[Ints, Floats]:
         """The slots that pass steps 1 and 2, and their estimates. Each core takes a part."""
@@ -156,16 +161,22 @@ class _Funnel:
         return choose_shortlist(slots, estimates, self._passages.signatures, width, self._budget)
 
 
+def _merged(query: PreparedQuery) -> PreparedQuery:
+    vectors = merge_alike(query.vectors[: query.tokens])
+    return query if len(vectors) == query.tokens else prepare_for_estimates(vectors)
+
+
 @kernel
 def _estimate(
     operands: SimilarityOperands,
     tokens: int,
-    similarities: Bytes,
     stored: _Stored,
     bm25_part: Floats,
     slots: Ints,
 ) -> Floats:
-    """The estimate of each of `slots`. `similarities`, (centroids, 32), is scratch space."""
+    """The estimate of each of `slots`."""
+    columns = LANES if tokens <= LANES else QUERY_BLOCK
+    similarities = np.empty((len(operands[3]), columns), np.uint8)
     estimates = _by_means(operands, tokens, stored, bm25_part, slots)
     fill_similarities(operands, similarities, (tokens - 1) // QUERY_BLOCK, _WHOLE, _FIRST)
     _add_by_centroids(operands, tokens, similarities, stored, slots, estimates)

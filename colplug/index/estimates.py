@@ -1,21 +1,33 @@
 """The kernels that estimate MaxSim from centroids, as `colplug.scoring.estimate` does in NumPy.
 
-A query's `similarities` to all centroids are kept as bytes, with 32 query tokens to a row. A
-passage then costs one vector maximum for each of its centroids.
+A query's `similarities` to all centroids are kept as bytes, with 32 query tokens to a row, or
+16 for a short query. A passage then costs one vector maximum for each of its centroids.
 
 An estimate is divided by the number of query vectors, as a score is. Means are measured from the
 table's mean, so a query's estimates all differ from its scores by a constant.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from colplug.quantization.maxsim import QUERY_BLOCK
-from colplug.simd.jit import helper, kernel
+from colplug.simd.jit import helper, inline, kernel
 from colplug.simd.tiles import LANES, TILE_ROWS, centred, int8_tile
-from colplug.simd.vector import at, convert, load, maximum, minimum, prefetch, splat, store, total
+from colplug.simd.vector import (
+    Pointer,
+    at,
+    convert,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 from colplug.utils.arrays import Array, Bytes, Floats, Ints
 
-_PANELS_IN_BLOCK = QUERY_BLOCK // LANES
 _CACHE_LINE = 64
 _BYTE_MAX = 255.0
 
@@ -50,7 +62,7 @@ def byte_gain(operands: SimilarityOperands) -> np.float32:
 def fill_similarities(
     operands: SimilarityOperands, similarities: Bytes, block: int, parts: int, part: int
 ) -> None:
-    """Fill one part of `similarities`, of shape (centroids, 32), for one block of 32 query tokens.
+    """Fill one part of `similarities`, (centroids, 16 or 32), for one block of query tokens.
 
     Negative similarities are clipped. A passage's residuals sum to zero, so its maximum is never
     negative.
@@ -58,18 +70,19 @@ def fill_similarities(
     _, panels, query_steps, centroids, centroid_steps, _ = operands
     width = centroids.shape[1]
     gain = byte_gain(operands)
+    columns = similarities.shape[1]
     tiles = len(centroids) // TILE_ROWS
     for tile in range(tiles * part // parts, tiles * (part + 1) // parts):
         first = tile * TILE_ROWS
-        for half in range(_PANELS_IN_BLOCK):
-            panel = _PANELS_IN_BLOCK * block + half
+        for half in range(columns // LANES):
+            panel = columns // LANES * block + half
             scale = load(query_steps, LANES * panel, LANES) * gain
             rows = at(centroids, first * width)
             dots = int8_tile(rows, width, at(panels, panel * panels.shape[1]))
             for r in range(TILE_ROWS):
                 level = dots[r] * scale * centroid_steps[first + r] + 0.5
                 clipped = convert(minimum(maximum(level, 0.0), _BYTE_MAX), np.int32)
-                row = at(similarities, QUERY_BLOCK * (first + r))
+                row = at(similarities, columns * (first + r))
                 store(row, LANES * half, convert(clipped, np.uint8))
 
 
@@ -114,14 +127,30 @@ def add_centroid_scores(
             prefetch(entries, ahead + line * _ENTRIES_PER_LINE)
         centroids = at(entries, offsets[slot])
         count = offsets[slot + 1] - offsets[slot]
+        if similarities.shape[1] == LANES:
+            sums[j] += byte_worth * _narrow_maxsim(at(similarities, 0), centroids, count)
+        else:
+            sums[j] += byte_worth * _wide_maxsim(at(similarities, 0), centroids, count)
+
+
+def _maxsim_in_rows_of(columns: int) -> Callable[[Pointer, Pointer, int], int]:
+    """Compile MaxSim against some centroids. A vector's length has to be a constant."""
+
+    @inline
+    def maxsim(similarities: Pointer, centroids: Pointer, count: int) -> int:
         in_fours = count - count % 4
-        a = b = c = d = splat(np.uint8(0), QUERY_BLOCK)  # Four maxima keep four loads in flight.
+        a = b = c = d = splat(np.uint8(0), columns)  # Four maxima keep four loads in flight.
         for i in range(0, in_fours, 4):
-            a = maximum(a, load(similarities, QUERY_BLOCK * centroids[i], QUERY_BLOCK))
-            b = maximum(b, load(similarities, QUERY_BLOCK * centroids[i + 1], QUERY_BLOCK))
-            c = maximum(c, load(similarities, QUERY_BLOCK * centroids[i + 2], QUERY_BLOCK))
-            d = maximum(d, load(similarities, QUERY_BLOCK * centroids[i + 3], QUERY_BLOCK))
+            a = maximum(a, load(similarities, columns * centroids[i], columns))
+            b = maximum(b, load(similarities, columns * centroids[i + 1], columns))
+            c = maximum(c, load(similarities, columns * centroids[i + 2], columns))
+            d = maximum(d, load(similarities, columns * centroids[i + 3], columns))
         for i in range(in_fours, count):
-            a = maximum(a, load(similarities, QUERY_BLOCK * centroids[i], QUERY_BLOCK))
-        best = maximum(maximum(a, b), maximum(c, d))
-        sums[j] += byte_worth * total(convert(best, np.uint16))
+            a = maximum(a, load(similarities, columns * centroids[i], columns))
+        return int(total(convert(maximum(maximum(a, b), maximum(c, d)), np.uint16)))
+
+    return maxsim
+
+
+_narrow_maxsim = _maxsim_in_rows_of(LANES)
+_wide_maxsim = _maxsim_in_rows_of(QUERY_BLOCK)

@@ -42,6 +42,7 @@ from colplug.utils.arrays import Array, Bytes, Floats, Ints, TokenVectors
 
 QUERY_BLOCK = 32  # Candidate generation reads this many query tokens at a time.
 _CHUNK = 32  # Stored tokens that are unpacked at a time.
+_BYTE_BITS = 8
 _LINE_BYTES = 64  # Of the CPU's cache.
 _NOT_KEPT = np.empty((0, 0), np.float32)
 
@@ -77,6 +78,11 @@ def prepare(vectors: TokenVectors, codec: Codec) -> PreparedQuery:
 def prepare_rotated(vectors: Floats, codec: Codec) -> PreparedQuery:
     """As `prepare`, for (tokens, width) vectors that are in the kernels' space already."""
     return PreparedQuery(len(vectors), *_prepare(vectors, codec.bits, codec.code_bytes))
+
+
+def prepare_for_estimates(vectors: Floats) -> PreparedQuery:
+    """As `prepare_rotated`, for a query that is compared only with centroids, which are bytes."""
+    return PreparedQuery(len(vectors), *_prepare(vectors, _BYTE_BITS, vectors.shape[1]))
 
 
 def score(query: PreparedQuery, packed: Packed, codec: Codec) -> Floats:
