@@ -25,6 +25,29 @@ def test_mmr_passes_over_near_copies(cone):
     assert ids(kb.search_mmr(query, 2)) == ["0", "3"]
 
 
+def test_mmr_chooses_as_plain_numpy_does():
+    passages, queries = corpus(200)
+    kb = Collection(storage="float16")
+    kb.add([""] * 200, ids=map(str, range(200)), vectors=passages)
+    for query in queries[:3]:
+        hits = kb.search(query, 60)
+        vectors = [passages[int(hit.id)] for hit in hits]
+        scores = np.array([hit.score for hit in hits])
+        relevance = 1 - 0.5 * (scores[0] - scores) / np.ptp(scores)
+        chosen, likeness = [0], 0
+        while len(chosen) < 12:
+            last = vectors[chosen[-1]]
+            count = min(len(last), 32)
+            sample = last[np.arange(count) * len(last) // count]
+            alike = np.array([(sample @ each.T).max(1).mean() for each in vectors])
+            likeness = np.maximum(likeness, (alike - alike.min()) / np.ptp(alike))
+            worth = 0.3 * relevance - 0.7 * likeness
+            worth[chosen] = -np.inf
+            chosen.append(worth.argmax())
+        found = kb.search_mmr(query, 12, fetch_k=60, lambda_mult=0.3)
+        assert ids(found) == [hits[i].id for i in chosen]
+
+
 @pytest.mark.parametrize("model", [None, "intfloat/e5-small-v2"])
 @pytest.mark.parametrize("mode", [None, "maxsim", "text"])
 def test_mmr_diversifies_in_every_mode(model, mode):

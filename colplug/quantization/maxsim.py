@@ -13,6 +13,7 @@ from colplug.quantization.codec import Codec, Packed
 from colplug.quantization.codes import SCALE_BYTES, row_step, unpack_row, widen_all
 from colplug.quantization.specs import FLOAT16_BITS
 from colplug.simd.jit import brief_kernel, helper, inline, kernel
+from colplug.simd.team import Member, claim_task, claimed
 from colplug.simd.tiles import (
     GROUP,
     GROUP_BYTES,
@@ -41,6 +42,7 @@ from colplug.simd.vector import (
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, TokenVectors
 
 QUERY_BLOCK = 32  # Candidate generation reads this many query tokens at a time.
+_TASK_PASSAGES = 2  # What a member of a team scores at a time.
 _CHUNK = 32  # Stored tokens that are unpacked at a time.
 _BYTE_BITS = 8
 _LINE_BYTES = 64  # Of the CPU's cache.
@@ -114,6 +116,22 @@ def operands(query: PreparedQuery, packed: Packed, codec: Codec) -> Operands:
 def score_range(operands: Operands, first: int, stop: int, scores: Floats) -> None:
     """Write the `score` of passages `first` up to `stop` into `scores[first:stop]`."""
     _match_range(operands, first, stop, scores, scores[:0].reshape(0, 0))
+
+
+@helper
+def score_together(member: Member, operands: Operands, scores: Floats) -> None:
+    """Write every passage's `score` into `scores`, as one step of a team."""
+    while claim_task(member, (len(scores) + _TASK_PASSAGES - 1) // _TASK_PASSAGES):
+        first = claimed(member) * _TASK_PASSAGES
+        score_range(operands, first, min(first + _TASK_PASSAGES, len(scores)), scores)
+
+
+@helper
+def with_query(operands: Operands, rotated: Floats) -> Operands:
+    """The same passages, for a query of these (tokens, width) vectors in the kernels' space."""
+    _, _, _, _, _, codes, starts, lengths, means, bits, levels = operands
+    _, lanes, panels, steps, tables = _prepare(rotated, bits, codes.shape[1] - SCALE_BYTES)
+    return len(rotated), lanes, panels, steps, tables, codes, starts, lengths, means, bits, levels
 
 
 @brief_kernel

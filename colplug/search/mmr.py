@@ -9,12 +9,15 @@ import numpy as np
 from colplug.quantization import maxsim
 from colplug.quantization.codec import Codec, Packed
 from colplug.search.ranking import Ranking
+from colplug.simd.jit import helper, kernel
+from colplug.simd.team import Member, run_team
 from colplug.snapshots.snapshot import Snapshot
-from colplug.utils.arrays import Floats
+from colplug.utils.arrays import Floats, Ints, offsets_of
 
 _COMPARED_TOKENS = 32  # Of a chosen passage, evenly spaced, that the others are compared with.
 _LAST_RELEVANCE = 0.5  # The last candidate still made the best `fetch_k`, so it is not worth 0.
 _WORTHLESS = -1e30
+_VECTORS_PER_CORE = 10_000  # Scoring fewer is not worth waking a thread for.
 
 
 def diversify(snapshot: Snapshot, ranking: Ranking, k: int, lambda_mult: float) -> Ranking:
@@ -25,15 +28,25 @@ def diversify(snapshot: Snapshot, ranking: Ranking, k: int, lambda_mult: float) 
     # An empty passage is unlike any other, and still of no use unless BM25 has found it.
     usable = (packed.lengths > 0) | (ranking.scores > 0)
     relevance = _relevance(ranking.scores, ranking.scores[usable])
-    chosen = [0]
-    likeness = np.zeros(len(ranking.slots), np.float32)
-    while len(chosen) < min(k, len(ranking.slots)):
-        likeness = np.maximum(likeness, _likeness(packed, chosen[-1], snapshot.table.codec))
-        worth = lambda_mult * relevance - (1 - lambda_mult) * likeness
-        worth[~usable] = _WORTHLESS
-        worth[chosen] = -np.inf
-        chosen.append(int(worth.argmax()))
-    return ranking.pick(np.array(chosen))
+    gains = np.where(usable, lambda_mult * relevance, _WORTHLESS).astype(np.float32)
+
+    codec = snapshot.table.codec
+    samples, offsets = _samples(packed, codec)
+    operands = maxsim.operands(maxsim.prepare_rotated(samples[:0], codec), packed, codec)
+    steps = min(k, len(ranking.slots)) - 1
+    similarities = np.zeros((steps, len(ranking.slots)), np.float32)
+    chosen = np.zeros(steps + 1, np.int64)
+
+    def take_part(member: Member) -> None:
+        own = chosen if member.number == 0 else np.zeros_like(chosen)
+        penalty = float(1 - lambda_mult)
+        _choose(
+            operands, packed.lengths, samples, offsets, gains, penalty, similarities, own, member
+        )
+
+    useful_cores = steps * int(packed.lengths.sum()) // _VECTORS_PER_CORE
+    run_team(take_part, len(ranking.slots), useful_cores)
+    return ranking.pick(chosen)
 
 
 def _relevance(scores: Floats, usable_scores: Floats) -> Floats:
@@ -44,15 +57,59 @@ def _relevance(scores: Floats, usable_scores: Floats) -> Floats:
     return relevance
 
 
-def _likeness(packed: Packed, index: int, codec: Codec) -> Floats:
-    """How like passage `index` each is: 1 for a copy, and 0 for the least like."""
-    length = int(packed.lengths[index])
-    if not length:
-        return np.zeros(len(packed.lengths), np.float32)
-    count = min(length, _COMPARED_TOKENS)
-    codes = packed.codes[packed.starts[index] + np.arange(count) * length // count]
-    sample = codec.unpack(Packed(codes, np.array([0]), np.array([count]), packed.means[[index]]))
-    similarity = maxsim.score(maxsim.prepare_rotated(sample, codec), packed, codec)
-    least = similarity[packed.lengths > 0].min()
-    likeness: Floats = (similarity - least) / max(similarity[index] - least, 1e-6)
-    return likeness.clip(0, 1)
+def _samples(packed: Packed, codec: Codec) -> tuple[Floats, Ints]:
+    """Each passage's compared vectors, end to end, and their (passages + 1,) offsets."""
+    counts = np.minimum(packed.lengths, _COMPARED_TOKENS)
+    offsets = offsets_of(counts)
+    owners = np.repeat(np.arange(len(counts)), counts)
+    spaced = (np.arange(len(owners)) - offsets[owners]) * packed.lengths[owners] // counts[owners]
+    codes = packed.codes.take(packed.starts[owners] + spaced, axis=0)
+    return codec.unpack(Packed(codes, offsets[:-1], counts, packed.means)), offsets
+
+
+@kernel
+def _choose(
+    operands: maxsim.Operands,
+    lengths: Ints,
+    samples: Floats,
+    offsets: Ints,
+    gains: Floats,
+    penalty: float,
+    similarities: Floats,
+    chosen: Ints,
+    member: Member,
+) -> None:
+    """Fill `chosen` after its first entry, by `gains - penalty * likeness`.
+
+    The members of a team share the scoring, through the (chosen - 1, candidates) `similarities`.
+    Each comes to the same choices.
+    """
+    count = len(gains)
+    likeness = np.zeros(count, np.float32)
+    is_open = np.ones(count, np.bool_)
+    for step in range(len(similarities)):
+        last = chosen[step]
+        is_open[last] = False
+        if lengths[last]:
+            compared = maxsim.with_query(operands, samples[offsets[last] : offsets[last + 1]])
+            maxsim.score_together(member, compared, similarities[step])
+            _raise_likeness(likeness, similarities[step], last, lengths)
+        best = -1
+        for i in range(count):
+            worth = gains[i] - penalty * likeness[i]
+            if is_open[i] and (best < 0 or worth > gains[best] - penalty * likeness[best]):
+                best = i
+        chosen[step + 1] = best
+
+
+@helper
+def _raise_likeness(likeness: Floats, similarity: Floats, chosen: int, lengths: Ints) -> None:
+    """Count in how like the `chosen` passage each is: 1 for a copy, and 0 for the least like."""
+    least = similarity[chosen]
+    for i in range(len(likeness)):
+        if lengths[i]:
+            least = min(least, similarity[i])
+    spread = max(similarity[chosen] - least, 1e-6)
+    for i in range(len(likeness)):
+        if lengths[i]:
+            likeness[i] = max(likeness[i], min((similarity[i] - least) / spread, 1))
