@@ -164,6 +164,13 @@ def test_whole_words_stop_at_scripts_without_spaces():
     assert whole_word("北京abc", 1, 2) == (1, 2)
 
 
+@pytest.mark.parametrize("letter", ["a", "é"])
+def test_a_span_is_not_widened_to_an_endless_word(letter):
+    assert whole_word(letter * 79, 39, 40) == (0, 79)
+    assert whole_word(letter * 81, 40, 41) == (40, 41)
+    assert whole_word(f"{letter * 2}-{letter * 3}_{letter}", 4, 5) == (3, 6)
+
+
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
@@ -223,6 +230,8 @@ def test_any_text_has_sound_spans_and_renders(tiny, query, text, size):
     for match in why.matches:
         assert query[match.query_start : match.query_end] == match.query_token
         assert text[match.start : match.end] == match.matched
+    for hit in tiny.search(query, 2, highlights=True):
+        assert hit.highlights == tiny.explain(query, hit.id).highlights
     start, end = why.best_part(size)
     assert 0 <= start <= end <= min(len(text), start + size)
     assert controls(on_a_terminal(why) + str(why)) == set()

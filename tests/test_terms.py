@@ -142,7 +142,14 @@ def test_any_text_has_the_same_terms_whole_or_cut_at_spaces():
         whole = terms(text)
         assert "" not in whole
         assert whole == [term for piece in plain_form(text).split() for term in terms_of(piece)]
-        assert whole == [term.text for word in passage_words(text) for term in word.terms]
+        words = passage_words(text)
+        assert whole == [term.text for word in words for term in word.terms]
+        wanted = set(whole[::3])
+        all_matching, found = (
+            [word for word in some if wanted & {term.text for term in word.terms}]
+            for some in (words, passage_words(text, wanted))
+        )
+        assert found == all_matching
 
 
 def test_threads_share_the_stemmers():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import string
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -17,8 +18,8 @@ type Span = tuple[int, int]
 _UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]"
 )
-_LONGEST_WORD = 40
-_AFTER_WORD = frozenset(" .,;:)")
+_LONGEST_WORD = 40  # A span is not widened by so much.
+_ASCII_LETTERS = string.ascii_letters + string.digits
 _QUERY_VECTORS = 128  # A longer query is sampled, to bound the time.
 
 
@@ -52,9 +53,14 @@ def _word_boundary(text: str, positions: Iterable[int], default: int) -> int:
 
 def whole_word(text: str, start: int, end: int) -> Span:
     """A span, widened to the word that it is a part of."""
-    is_spaced = text[start - 1 : start] == " " and text[end : end + 1] in _AFTER_WORD
-    if is_spaced and text[start : start + 1].isascii():  # Most spans are such whole words.
-        return start, end
+    before = text[start - _LONGEST_WORD if start > _LONGEST_WORD else 0 : start]
+    token = text[start:end]
+    after = text[end : end + _LONGEST_WORD]
+    if token.isalnum() and token.isascii() and before.isascii() and after.isascii():
+        # The same as below, several times as fast.
+        left = len(before) - len(before.rstrip(_ASCII_LETTERS))
+        right = len(after) - len(after.lstrip(_ASCII_LETTERS))
+        return start - left % _LONGEST_WORD, end + right % _LONGEST_WORD
     return (
         _word_boundary(text, range(start, start - _LONGEST_WORD, -1), start),
         _word_boundary(text, range(end, end + _LONGEST_WORD), end),

@@ -1,6 +1,6 @@
 """From the matches of a query's tokens to the whole words of a text that answer its words."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from colplug.explain.excerpts import Span, whole_word
 from colplug.passages import Highlight
@@ -8,6 +8,9 @@ from colplug.scoring import NO_MATCH
 
 type Vote = tuple[int, int, int, float]
 """A query token's match: its start and end in the text, the token's length, and the similarity."""
+
+# This takes half the time of the constructor, and ten hits have about a hundred highlights.
+_validate: Callable[[object], Highlight] = Highlight.__pydantic_validator__.validate_python
 
 
 def highlights_of(text: str, found: Iterable[tuple[str, Sequence[Vote]]]) -> tuple[Highlight, ...]:
@@ -20,7 +23,7 @@ def highlights_of(text: str, found: Iterable[tuple[str, Sequence[Vote]]]) -> tup
             if span not in best or best[span][0] < similarity:
                 best[span] = similarity, word
     return tuple(
-        Highlight(start=start, end=end, query_word=word, similarity=similarity)
+        _validate({"start": start, "end": end, "query_word": word, "similarity": similarity})
         for (start, end), (similarity, word) in sorted(best.items())
     )
 

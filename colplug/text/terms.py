@@ -9,7 +9,7 @@ Passages and queries have the same terms. Only a query uses their weights, and d
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
 import regex
@@ -84,9 +84,12 @@ class _Shares(NamedTuple):
 _NAME_SHARES = _Shares(whole=0.75, part=0.5)
 _COMPOUND_SHARES = _Shares(whole=0.25, part=0.75)  # Other writers put a space for the hyphen.
 _NUMBER_SHARES = _Shares(whole=1.0, part=0.1)  # 12,500 has little to do with 500.
-_RECENT_QUERIES = 8
 _PAIR_WEIGHT = 0.5
 _SOUND_WEIGHT = 0.25  # For a letter or syllable among others. A Chinese character is a word.
+
+_RECENT_QUERIES = 8
+_REMEMBERED_WORDS = 1 << 15  # A few thousand words make up most of any text.
+_LONGEST_REMEMBERED = 40
 
 
 class Term(NamedTuple):
@@ -134,17 +137,38 @@ def query_words(query: str) -> list[Word]:
     ]
 
 
-def passage_words(text: str) -> list[Word]:
-    """The words of a text in order. In scripts without spaces, each term counts as a word."""
+def passage_words(text: str, wanted: Set[str] | None = None) -> list[Word]:
+    """The words of a text in order. In scripts without spaces, each term counts as a word.
+
+    Given some `wanted` terms, words that have none of them may be left out, which is far quicker.
+    """
     plain = normalize_with_offsets(text, mark_breaks=True)
+    stretches = [(0, len(plain.text))] if wanted is None else _stretches_with(wanted, plain.text)
     words: list[Word] = []
-    for found in _WORD.finditer(plain.text):
+    for found in (found for span in stretches for found in _WORD.finditer(plain.text, *span)):
         if found["unspaced"]:
             words += _characters_and_pairs(found)
         else:
             words.append(Word(found.start(), found.end(), list(_terms_of_word(found))))
     spans = plain.original_spans([word[:2] for word in words]).tolist()
     return [Word(start, end, word.terms) for (start, end), word in zip(spans, words, strict=True)]
+
+
+def _stretches_with(wanted: Set[str], plain: str) -> list[tuple[int, int]]:
+    """The spans between spaces that may hold one of these terms."""
+    spans = []
+    start = 0
+    for stretch in plain.split(" "):
+        end = start + len(stretch)
+        if end - start > _LONGEST_REMEMBERED or not wanted.isdisjoint(_remembered_terms(stretch)):
+            spans.append((start, end))
+        start = end + 1
+    return spans
+
+
+@functools.lru_cache(_REMEMBERED_WORDS)
+def _remembered_terms(stretch: str) -> tuple[str, ...]:
+    return tuple(terms_of(stretch))
 
 
 def _is_simple(word: str) -> bool:
