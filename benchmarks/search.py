@@ -1,6 +1,11 @@
-"""Search against peers on the same vectors: python -m benchmarks.search FOLDER [--chart PNG]"""
+"""Search against peers on the same vectors: python -m benchmarks.search FOLDER [PART ...]
+
+The parts are colplug, tachiom, tuned_tachiom, lemur, exhaustive and lancedb. tachiom's and LEMUR's
+indexes are kept in the cache, so their build times are reported only once.
+"""
 
 import argparse
+import functools
 import itertools
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +17,7 @@ from benchmarks import peers
 from benchmarks.corpus import Corpus, load, overlap
 from benchmarks.measure import (
     Run,
+    Searcher,
     one_core,
     race,
     report,
@@ -22,22 +28,31 @@ from benchmarks.measure import (
     warm,
 )
 from colplug import Collection
+from colplug.utils.cores import cores
 
 type Points = dict[str, list[tuple[float, float]]]  # For each system: median latency and overlap.
 SLOW_QUERIES = 30
 TUNING_QUERIES = 100
 TUNED_OVERLAP = 0.93
+EFFORTS = 0.3, 0.4, 0.5, 0.7, 1, 1.5, 3
+LEMUR_BACKENDS = "faiss", "faiss SQ8", "numpy", "torch"
+LEMUR_THREADS = (1, 1), (cores(), 1), (1, cores())  # For its model, and for its index.
+LEMUR_RERANKED = 15, 20, 25, 30, 35, 40, 50, 60, 75, 100, 150, 200, 400
+LEMUR_TRAINING_PASSAGES = 512  # txtai's 8,192, for its 100 epochs, take hours on two cores.
+LEMUR_EPOCHS = 20
 MAXSIM_CPU_VECTORS = 32  # On a longer query it crashes, or gives wrong scores.
 
 
 class Benchmark:
     """One corpus in a colplug table, to be raced against each peer."""
 
-    def __init__(self, corpus: Corpus, folder: Path) -> None:
+    def __init__(self, corpus: Corpus, folder: Path, lemur_epochs: int) -> None:
         self.corpus = corpus
+        self.lemur_epochs = lemur_epochs
         self.folder = folder
         self.queries = corpus.queries
         self.points: Points = {}
+        self._overlaps: dict[float, float] = {}
         self._build(folder / "compile", 1_000).search(self.queries[0])
         self.kb, self.seconds = timed(lambda: self._build(folder / "colplug", len(corpus.ids)))
         self.kb.optimize()
@@ -80,12 +95,44 @@ class Benchmark:
         gains = [seconds(1) / seconds(2) for _ in range(5)]
         report("colplug, two threads against one", throughput=float(np.median(gains)))
 
+    def race_against(self, system: str, setting: str, search: Searcher, trip: float) -> None:
+        """Race a peer, whose times are taken less the `trip` to its process.
+
+        colplug runs with its defaults, and with the least effort that reaches the peer's overlap.
+        """
+        reached = overlap(run(search, self.queries).found, self.corpus.truth)
+        effort = next((each for each in EFFORTS if self.overlap_at(each) >= reached), EFFORTS[-1])
+        ours = {"default": searcher(self.kb), "matched": searcher(self.kb, effort=effort)}
+        runs = race({**ours, "peer": search}, self.queries)
+        theirs = runs["peer"]._replace(times=[time - trip for time in runs["peer"].times])
+        self.note(system, setting, theirs)
+        for name, label in ("default", "defaults"), ("matched", f"effort {effort}"):
+            report(
+                f"  colplug beside it, {label}",
+                median_ms=runs[name].median,
+                overlap=overlap(runs[name].found, self.corpus.truth),
+                colplug_is_faster_by=theirs.median / runs[name].median,
+            )
+
+    def overlap_at(self, effort: float) -> float:
+        if effort not in self._overlaps:
+            found = run(searcher(self.kb, effort=effort), self.queries).found
+            self._overlaps[effort] = overlap(found, self.corpus.truth)
+        return self._overlaps[effort]
+
+    def round_trip(self, index: peers.ProcessIndex) -> float:
+        """The milliseconds that it takes to send a query to a peer's process, and hear back."""
+        return run(functools.partial(index.call, None), self.queries).median
+
+    @functools.cached_property
+    def tachiom(self) -> peers.ProcessIndex:
+        return peers.tachiom(self.corpus)
+
     def against_tachiom(self) -> None:
         corpus = self.corpus
-        index = peers.tachiom(corpus)
+        index = self.tachiom
         both = {"colplug": searcher(self.kb), "tachiom": index.searcher()}
-        runs = race(both, self.queries)
-        self.note("tachiom", "defaults", runs["tachiom"], runs["colplug"])
+        self.race_against("tachiom", "defaults", both["tachiom"], self.round_trip(index))
         with one_core(index.process.pid):
             runs = race(both, self.queries[:300])
         ours = runs["colplug"].median
@@ -95,25 +142,44 @@ class Benchmark:
         report(
             "tachiom, k=100", median_ms=deep.median, overlap=overlap(deep.found, corpus.truth, 100)
         )
+
+    def against_tuned_tachiom(self) -> None:
+        corpus = self.corpus
+        index = self.tachiom
         good = []
         for centroids, scored in itertools.product((5, 10, 20), (20, 35, 50, 75, 100, 200)):
             search = index.searcher(k_centroids=centroids, k_docs_to_score=scored)
             result = run(search, self.queries[:TUNING_QUERIES])
             share = overlap(result.found, corpus.truth)
-            self.points["tachiom"].append((result.median, share))
+            self.points.setdefault("tachiom", []).append((result.median, share))
             if share >= TUNED_OVERLAP:
                 good.append((result.median, f"{centroids} centroids, {scored} scored", search))
         if good:
-            _, setting, both["tachiom"] = min(good)
-            runs = race(both, self.queries)
-            self.note(
-                "tachiom",
-                f"quickest at {TUNED_OVERLAP}: {setting}",
-                runs["tachiom"],
-                runs["colplug"],
-            )
+            _, setting, search = min(good)
+            setting = f"quickest at {TUNED_OVERLAP}: {setting}"
+            self.race_against("tachiom", setting, search, self.round_trip(index))
         else:
             report("tachiom", settings_that_reach_the_overlap=0)
+
+    def against_lemur(self) -> None:
+        """LEMUR at its quickest, and then with the fewest reranked that reach colplug's overlap."""
+        training = {"epochs": self.lemur_epochs, "trainsubsetsize": LEMUR_TRAINING_PASSAGES}
+        index = peers.lemur(self.corpus, **training)
+        some = self.queries[:SLOW_QUERIES]
+        timings = []
+        for threads, backend in itertools.product(LEMUR_THREADS, LEMUR_BACKENDS):
+            index.call("use_threads", *threads)
+            timings.append((run(index.searcher(backend=backend), some).median, threads, backend))
+        _, threads, backend = min(timings)
+        index.call("use_threads", *threads)
+        trip = self.round_trip(index)
+        setting = f"{backend}, threads {threads}"
+        self.race_against("LEMUR", setting, index.searcher(backend=backend), trip)
+        for reranked in LEMUR_RERANKED:
+            search = index.searcher(backend=backend, reranked=reranked)
+            if overlap(run(search, self.queries).found, self.corpus.truth) >= self.overlap_at(1):
+                break
+        self.race_against("LEMUR", f"{setting}, {reranked} reranked", search, trip)
 
     def against_exhaustive(self) -> None:
         exact = searcher(self.kb, exact=True)
@@ -159,21 +225,34 @@ def draw(points: Points, title: str, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+PARTS = {
+    "colplug": Benchmark.colplug,
+    "tachiom": Benchmark.against_tachiom,
+    "tuned_tachiom": Benchmark.against_tuned_tachiom,
+    "lemur": Benchmark.against_lemur,
+    "exhaustive": Benchmark.against_exhaustive,
+    "lancedb": Benchmark.against_lancedb,
+}
+IN_PEER_PYTHON = "tachiom", "tuned_tachiom", "lemur"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*", choices=list(PARTS))
+    parser.add_argument("--cut", type=int, help="end passages at so many tokens")
+    parser.add_argument("--first", type=int, help="ask the first so many queries, not a sample")
+    parser.add_argument("--lemur-epochs", type=int, default=LEMUR_EPOCHS)
     parser.add_argument("--chart", type=Path)
     options = parser.parse_args()
-    corpus = load(options.folder)
+    possible = [name for name in PARTS if peers.PEER_PYTHON or name not in IN_PEER_PYTHON]
+    corpus = load(options.folder, cut=options.cut, first=options.first)
     report_machine()
     report(corpus.data.name, passages=len(corpus.ids), vectors=sum(map(len, corpus.passages)))
     with tempfile.TemporaryDirectory() as folder:
-        benchmark = Benchmark(corpus, Path(folder))
-        benchmark.colplug()
-        if peers.PEER_PYTHON:
-            benchmark.against_tachiom()
-        benchmark.against_exhaustive()
-        benchmark.against_lancedb()
+        benchmark = Benchmark(corpus, Path(folder), options.lemur_epochs)
+        for name in options.parts or possible:
+            PARTS[name](benchmark)
     if options.chart:
         draw(benchmark.points, f"{corpus.data.name}, ColBERTv2 vectors", options.chart)
 
