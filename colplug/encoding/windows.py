@@ -11,6 +11,7 @@ from tokenizers import Encoding, Tokenizer
 
 from colplug.encoding.spec import ModelSpec, Template
 from colplug.encoding.vocabulary import script_of
+from colplug.encoding.wordpiece import WordPiece
 from colplug.text.normalization import normalize, normalize_with_offsets
 from colplug.utils.arrays import Ints, Mask
 from colplug.utils.cores import chosen_threads
@@ -18,6 +19,7 @@ from colplug.utils.cores import chosen_threads
 Task = Literal["query", "document"]
 
 NOT_FROM_TEXT = -1
+_NO_SPAN = np.zeros((1, 2), np.int64)  # It goes last, where `NOT_FROM_TEXT` points.
 _BATCH_CHARACTERS = 10_000
 _BATCH_TEXTS = 1_024  # A tokenizer's output is large, so only this many are held at once.
 _MAX_TOKENS_A_CHARACTER = 4  # One for each byte of its UTF-8.
@@ -47,16 +49,18 @@ class Splitter:
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True
+        self._wordpiece = WordPiece.of(self._tokenizer)
         self._positions = spec.positions
         self._vocabulary = spec.vocabulary
         self._templates: dict[Task, Template] = {"query": spec.query, "document": spec.passage}
         # These are look-up tables by token id.
         unknown = spec.vocabulary.unknown
         self._is_unknown = self._table([] if unknown is None else [unknown])
-        self._is_word = ~self._is_unknown & ~self._table(spec.vocabulary.wordless)
-        self._is_skipped = {
-            task: self._table(template.skipped) for task, template in self._templates.items()
+        self._is_kept = {
+            task: ~self._table(template.skipped) for task, template in self._templates.items()
         }
+        is_word = ~self._is_unknown & ~self._table(spec.vocabulary.wordless)
+        self._is_kept_word = {task: is_word & kept for task, kept in self._is_kept.items()}
 
     def split(self, texts: Sequence[str], task: Task, size: WindowSize) -> list[list[Window]]:
         """The model's inputs for each text. One with no word that the model knows has none."""
@@ -66,23 +70,26 @@ class Splitter:
             plain = [normalize(text) for text in texts[start : start + _BATCH_TEXTS]]
             encodings = self._tokenize([prompt + text for text in plain])
             for text, encoding in zip(plain, encodings, strict=True):
-                split.append([] if text.isspace() else self._windows(encoding, task, size))
+                ids = np.array(encoding.ids, np.int64)
+                first = _count_prompt_tokens(encoding, prompt)
+                split.append([] if text.isspace() else self._windows(ids, first, task, size))
         return split
 
     def spans(self, text: str, task: Task, size: WindowSize) -> Ints:
         """The (start, end) in `text` of each vector's token; (0, 0) for one that is not from it."""
         prompt = self._templates[task].prompt
         plain = normalize_with_offsets(text)
-        [encoding] = self._tokenize([prompt + plain.text])
-        windows = [] if plain.text.isspace() else self._windows(encoding, task, size)
+        ids, offsets = self._tokens_with_offsets(prompt + plain.text)
+        first = 0
+        if prompt:
+            first = int(np.count_nonzero(offsets[:, 1] <= len(prompt)))
+            offsets = np.maximum(offsets - len(prompt), 0)
+        windows = [] if plain.text.isspace() else self._windows(ids, first, task, size)
         if not windows:
             return np.zeros((0, 2), np.int64)
-        positions = np.concatenate([window.token_positions[window.kept] for window in windows])
-        offsets = np.fromiter(itertools.chain.from_iterable(encoding.offsets), np.int64)
-        plain_spans = np.maximum(offsets.reshape(-1, 2)[positions] - len(prompt), 0)
-        spans = plain.original_spans(plain_spans)
-        spans[positions == NOT_FROM_TEXT] = 0
-        return spans
+        spans = np.concatenate([plain.original_spans(offsets), _NO_SPAN])
+        parts = [spans.take(window.token_positions[window.kept], axis=0) for window in windows]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def count_letters(self, text: str) -> tuple[int, int]:
         """How many of a text's letters the model cannot read, and how many letters there are."""
@@ -120,13 +127,19 @@ class Splitter:
         encodings: list[Encoding] = self._tokenizer.encode_batch(texts, add_special_tokens=False)
         return encodings
 
-    def _windows(self, encoding: Encoding, task: Task, size: WindowSize) -> list[Window]:
-        """Cut a prompt and a text into even windows, each of which repeats the prompt."""
+    def _tokens_with_offsets(self, text: str) -> tuple[Ints, Ints]:
+        """The tokens' ids, and their (start, end)."""
+        if self._wordpiece and (tokens := self._wordpiece.tokenize(text)):
+            return tokens
+        [encoding] = self._tokenize([text])
+        offsets = np.fromiter(itertools.chain.from_iterable(encoding.offsets), np.int64)
+        return np.array(encoding.ids, np.int64), offsets.reshape(-1, 2)
+
+    def _windows(self, ids: Ints, first: int, task: Task, size: WindowSize) -> list[Window]:
+        """Cut a prompt of `first` tokens and a text into even windows. Each repeats the prompt."""
         template = self._templates[task]
-        ids = np.array(encoding.ids, np.int64)
-        first = _count_prompt_tokens(encoding, template.prompt)
         text_ids = ids[first:]
-        if not (self._is_word[text_ids] & ~self._is_skipped[task][text_ids]).any():
+        if not np.count_nonzero(self._is_kept_word[task][text_ids]):
             return []  # Markers alone would match every query a little.
 
         opening = [*template.opening, *ids[:first].tolist()]
@@ -134,7 +147,9 @@ class Splitter:
         room = longest - len(opening) - len(template.closing)
         if room < 2:
             raise ValueError(f"A window of {longest} tokens leaves no room for text.")
-        overlap = min(size.overlap, room // 2) if len(text_ids) > room else 0
+        if len(text_ids) <= room:
+            return [self._wrap(opening, text_ids, first, task, longest)]
+        overlap = min(size.overlap, room // 2)
         advance = len(text_ids) - overlap
         count = math.ceil(advance / (room - overlap))
 
@@ -161,15 +176,16 @@ class Splitter:
         length = text.stop + len(template.closing)
         expanded_length = max(length, min(template.expand_to, longest))
 
-        ids = np.full(expanded_length, template.expand_with, np.int64)
+        tail = [*template.closing, *[template.expand_with] * (expanded_length - length)]
+        ids = np.empty(expanded_length, np.int64)
         ids[: text.start] = opening
         ids[text] = text_ids
-        ids[text.stop : length] = template.closing
+        ids[text.stop :] = tail
 
-        kept = ~self._is_skipped[task][ids]
-        kept[text] &= ~self._is_unknown[text_ids]  # Or all unknown words would match each other.
-        positions = np.full(expanded_length, NOT_FROM_TEXT, np.int64)
-        positions[text] = np.arange(start, start + len(text_ids))
+        kept = self._is_kept[task][ids]
+        kept[text][self._is_unknown[text_ids]] = False  # Or unknown words would match each other.
+        positions = np.arange(start - text.start, start - text.start + expanded_length)
+        positions[: text.start] = positions[text.stop :] = NOT_FROM_TEXT
         attended = expanded_length if template.expansion_attended else length
         return Window(ids, attended, kept, positions)
 
