@@ -72,6 +72,16 @@ def test_a_kernel_survives_a_move_but_not_damage_or_another_cpu(program, tmp_pat
     assert log.count("are for another CPU") == 1
 
 
+def test_loading_a_kernel_imports_nothing_that_only_compiling_needs(program, tmp_path):
+    (program / "main.py").write_text(
+        f"# {tmp_path}\nimport sys, numpy as np\nfrom colplug.simd.jit import kernel\n"
+        "@kernel\ndef run(x):\n    return np.argmax(x)\n"
+        "print(run(np.arange(3)), 'numba.np.arraymath' in sys.modules)\n"
+    )
+    assert run(program, tmp_path / "cache") == ("2 True", "")
+    assert run(program, tmp_path / "cache") == ("2 False", "")
+
+
 class Pair(NamedTuple):
     left: np.ndarray
     right: np.ndarray

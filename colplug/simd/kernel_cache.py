@@ -66,7 +66,10 @@ class KernelCache(NullCache):
             return
         file = self._file(signature, compiled.target_context)
         _used.add(file)
-        pickled = serialize.dumps(compiled._reduce())
+        *parts, environments = compiled._reduce()
+        # Each callee has one, which holds its Python constants. Unpickling it imports the callee's
+        # module, and for some of Numba's that means SciPy, so the empty ones are left out.
+        pickled = serialize.dumps((*parts, tuple(each for each in environments if each.consts)))
         for folder in _folders():
             with contextlib.suppress(OSError):
                 _write(folder / file, pickled)
