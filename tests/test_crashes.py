@@ -95,9 +95,10 @@ def test_every_file_is_synced_before_a_write_returns(tmp_path, monkeypatch):
         write()
         paths = set(tmp_path.glob("passages.lance/**/*")) - {tmp_path / HINT}
         owed = {path for path in paths if "_colplug" not in path.parts}
-        if write == kb.optimize:  # Removing files changes a folder, but needs no sync.
+        # Removing files changes a folder, but needs no sync. Windows cannot sync a folder.
+        if write == kb.optimize or os.name == "nt":
             owed = set(filter(Path.is_file, owed))
-        assert len(owed) > 5
+        assert len(owed) > 3
         assert [path for path in owed if identity(path.stat()) not in synced] == []
 
 
@@ -141,6 +142,25 @@ def test_a_torn_manifest_opens_at_the_last_whole_version(kb, tmp_path, caplog, h
     assert texts_in(reader) == texts_in(collection(kb.uri)) == OLD | {"d": "date", "e": "elder"}
     assert caplog.text.count("the last whole one") == 2
     assert len(stored(kb.uri)) == 5
+
+
+@pytest.mark.parametrize("refused", [["symlink"], ["symlink", "link"]])
+def test_a_torn_manifest_where_links_are_refused(kb, tmp_path, monkeypatch, refused):
+    def refuse(*_, **__):
+        raise PermissionError("A required privilege is not held by the client")  # As on Windows.
+
+    kb.add(["apricot"], ids=["a"])
+    tear(newest_manifest(tmp_path / "kb"), "half")
+    for name in refused:
+        monkeypatch.setattr(os, name, refuse)
+    assert texts_in(collection(kb.uri)) == OLD
+    collection(kb.uri).add(["date"], ids=["d"])
+    assert stored(kb.uri).keys() == set("abcd")
+
+
+def test_an_empty_folder_in_the_tables_place_is_used(tmp_path):
+    (tmp_path / "passages.lance").mkdir()
+    assert collection(tmp_path).add(["apple"], ids=["a"]) == ["a"]
 
 
 @pytest.mark.parametrize("hint", [b"", b'{"vers', b'{"version":2}', b'{"version":99}'])

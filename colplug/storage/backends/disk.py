@@ -1,8 +1,9 @@
-"""Listing a table's files on a local disk, and making them durable."""
+"""Listing a table's files on a local disk, linking to them, and making them durable."""
 
 import contextlib
 import errno
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -29,6 +30,24 @@ def file_sizes(folder: str) -> dict[str, int]:
             if entry.is_file():
                 sizes[entry.path] = entry.stat().st_size
     return sizes
+
+
+def mirror(folder: Path, link: Path) -> None:
+    """Make a folder's files appear at another path, if it has any.
+
+    Windows lets few users make symbolic links. There the files get hard links, or else are copied.
+    """
+    with contextlib.suppress(OSError):
+        link.symlink_to(folder, target_is_directory=True)
+    if folder.is_dir() and not link.is_dir():
+        shutil.copytree(folder, link, copy_function=_link_or_copy)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # They are on different drives.
+        shutil.copyfile(source, target)
 
 
 def sync_to_disk(paths: Sequence[str]) -> None:

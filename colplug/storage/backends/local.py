@@ -21,7 +21,7 @@ import pyarrow as pa
 from colplug.errors import IncompatibleTableError
 from colplug.storage.backends.base import DERIVED, Backend, VersionToken, manifest_name, version_of
 from colplug.storage.backends.damage import is_damage, read_through
-from colplug.storage.backends.disk import file_sizes, sync_to_disk, walk
+from colplug.storage.backends.disk import file_sizes, mirror, sync_to_disk, walk
 from colplug.utils.locks import Lock
 
 logger = logging.getLogger(__name__)
@@ -106,9 +106,9 @@ class LocalBackend(Backend):
         view = LocalBackend(links, self.name)
         Path(view._versions).mkdir(parents=True)
         shutil.copy(manifest, view._versions)
-        for part in ("data", "_deletions", "_indices", "_transactions"):
-            (view._folder / part).symlink_to(self._folder / part, target_is_directory=True)
         try:
+            for part in ("data", "_deletions", "_indices", "_transactions"):
+                mirror(self._folder / part, view._folder / part)
             table = view.connect().open_table(self.name)
         except BaseException:
             _remove_links(links, os.getpid())
@@ -155,6 +155,8 @@ class LocalBackend(Backend):
             self._create(name, schema)
             (new / DERIVED).mkdir()
             self._sync(new)
+            with contextlib.suppress(OSError):  # Windows does not rename over an empty folder.
+                self._folder.rmdir()
             new.replace(self._folder)
         finally:
             shutil.rmtree(new, ignore_errors=True)
