@@ -66,14 +66,14 @@ def ndcg(kb: Collection, data: TestCollection, **options: Any) -> float:
     return data.measure(rankings)["nDCG@10"]
 
 
-def bytes_per_token(kb: Collection, data: TestCollection) -> float:
+def vector_bytes(kb: Collection, data: TestCollection) -> int:
     """On disk, with the search index, less what the same rows take with no vectors."""
     bare = Collection(CACHE / "quality" / data.name, "text")
     nothing = [np.zeros((0, 1), np.float32)] * len(data.passages)
     bare.add(list(data.passages.values()), ids=list(data.passages), vectors=nothing)
     bare.optimize()
     full, text = (info.table_bytes + info.index_bytes for info in (kb.info(), bare.info()))
-    return (full - text) / kb.info().vectors
+    return full - text
 
 
 def report_row(label: str, figures: dict[str, float]) -> None:
@@ -89,7 +89,7 @@ def english(folder: Path) -> None:
                 rows["hybrid"][name] = ndcg(kb, data)
                 rows["maxsim"][name] = ndcg(kb, data, mode="maxsim")
                 rows["text"][name] = ndcg(kb, data, mode="text")
-                rows["bytes"][name] = bytes_per_token(kb, data)
+                rows["bytes"][name] = vector_bytes(kb, data) / kb.info().vectors
         for label, figures in rows.items():
             report_row(f"{model}, {label}", figures)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-FORMAT = 2
+FORMAT = 3
 """The newest format that this version reads. A table records the lowest one that it needs."""
 
 Storage = Literal["int4", "int2", "int1", "float16"]
@@ -13,7 +13,8 @@ Storage = Literal["int4", "int2", "int1", "float16"]
 DEFAULT_STORAGE: Storage = "int4"
 WIDE_STORAGE: Storage = "int1"
 WIDE_DIMENSION = 256
-"""From this width on, a model's vectors rank well enough at one bit a dimension."""
+"""From this width on, a model's vectors rank well enough at one bit a dimension, and a page's
+patches vary in so few of the dimensions that it may be stored as factors."""
 
 
 class Settings(BaseModel):
@@ -45,9 +46,14 @@ class Settings(BaseModel):
     def updated(self, **changes: object) -> Self:
         """A copy with some changes, under the lowest format that can describe the result."""
         changed = self.model_copy(update=changes)
-        has_other_vectors = changed.embedding_model or changed.visual_model
-        needs_format_2 = has_other_vectors or changed.images or changed.storage == "int1"
-        return changed.model_copy(update={"format": 2 if needs_format_2 else 1})
+        return changed.model_copy(update={"format": changed._lowest_format()})
+
+    def _lowest_format(self) -> int:
+        is_wide = (self.dimension or 0) >= WIDE_DIMENSION
+        if self.images and is_wide and self.storage != "float16":
+            return 3
+        has_other_vectors = self.embedding_model or self.visual_model
+        return 2 if has_other_vectors or self.images or self.storage == "int1" else 1
 
     def unpinned(self) -> Self:
         """A copy that does not yet say which version of the model encoded the table."""

@@ -30,7 +30,8 @@ def old(tmp_path):
 def decoded(folder, name):
     """Each id's vectors, by the function in the docs."""
     names = {}
-    exec(re.search(r"```python\n(.*?)```", (DOCS / "format.md").read_text(), re.S)[1], names)
+    for code in re.findall(r"```python\n(.*?)```", (DOCS / "format.md").read_text(), re.S):
+        exec(code, names)
     data = lancedb.connect(folder).open_table(name).to_arrow()
     return {row["id"]: names["decode"](row, data.schema) for row in data.to_pylist()}
 

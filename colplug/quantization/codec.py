@@ -15,10 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from colplug.quantization.codes import MIN_CODE_BYTES, SCALE_BYTES, level_table, unpack_into
+from colplug.quantization.factors import MARK, vector_count
 from colplug.quantization.levels import quantize_residuals
 from colplug.quantization.signs import SUMMED_BYTES
 from colplug.quantization.specs import STORAGE_SPECS
-from colplug.settings import Storage
+from colplug.settings import WIDE_DIMENSION, Storage
 from colplug.simd.jit import kernel
 from colplug.simd.tiles import GROUP, float_panels, multiply, padded, round_up
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, TokenVectors, offsets_of, ranges
@@ -78,6 +79,7 @@ class Codec:
         rotated_dimension: The dimension that fills the codes. 0 in `float16` storage.
         mean_size, mean_type: The length and the type of a passage's mean in the table.
         levels: Each code's level, as a byte of a row for `int8_tile`.
+        factors_pages: Whether a page may be stored as `factors`, in the stead of pooled vectors.
     """
 
     def __init__(self, storage: Storage, dimension: int, rotation: Sequence[str]) -> None:
@@ -100,6 +102,7 @@ class Codec:
             self.rotated_dimension + 1 if self.spec.byte_means else self.rotated_dimension
         )
         self.mean_type = np.dtype(np.int8 if self.spec.byte_means else np.float16)
+        self.factors_pages = self.spec.quantized and dimension >= WIDE_DIMENSION
 
     @functools.cached_property
     def rotation(self) -> Floats:
@@ -167,11 +170,26 @@ class Codec:
         return means.astype(np.float16)
 
     def unpack(self, packed: Packed) -> Floats:
-        """The vectors, end to end, in the kernels' space: (tokens, width)."""
-        vectors = np.zeros((int(packed.lengths.sum()), self.width), np.float32)
+        """A vector for each row, end to end, in the kernels' space: (rows, width).
+
+        A factored page has more patches than rows. It gives its first ones, which span the page.
+        """
+        return self._unpack(packed, packed.lengths)
+
+    def vectors_of(self, packed: Packed, index: int) -> Floats:
+        """All the vectors that one passage is scored by, in the kernels' space."""
+        rows = packed.codes[packed.starts[index] :][: packed.lengths[index]]
+        count = vector_count(rows) if self.factors_pages else len(rows)
+        return self._unpack(packed.passage(index), np.array([count], np.int64))
+
+    def has_factored_page(self, packed: Packed) -> bool:
+        return self.factors_pages and MARK in packed.codes[packed.starts[packed.lengths > 0], -1]
+
+    def _unpack(self, packed: Packed, counts: Ints) -> Floats:
+        vectors = np.zeros((int(counts.sum()), self.width), np.float32)
         stored = packed.codes, packed.starts, packed.lengths, packed.means.astype(np.float32)
         row = np.zeros(self.width, np.uint8)
-        unpack_into(*stored, self.bits, self.levels, row, vectors)
+        unpack_into(*stored, self.bits, self.levels, counts, row, vectors)
         return vectors
 
 

@@ -7,6 +7,7 @@ mask give a *plane* of consecutive dimensions.
 
 import numpy as np
 
+from colplug.quantization.factors import is_factored, write_patches
 from colplug.quantization.specs import FLOAT16_BITS, StorageSpec
 from colplug.simd.jit import inline, kernel
 from colplug.simd.tiles import ROW_ZERO
@@ -102,22 +103,28 @@ def unpack_into(
     means: Floats,
     bits: int,
     levels: Bytes,
+    counts: Ints,
     row: Bytes,
     vectors: Floats,
 ) -> None:
-    """Decode passages end to end into `vectors`: (their tokens, width).
+    """Decode passages end to end into `vectors`: (the sum of `counts`, width).
 
     `codes` is (tokens, row bytes), `means` is (passages, rotated dimension), and `row` is (width,)
-    of scratch space.
+    of scratch space. `counts` are the `lengths`, but for a factored page they may be any number.
     """
     row_bytes = codes.shape[1]
     code_bytes = row_bytes - SCALE_BYTES
     done = 0
     for p in range(len(starts)):
-        for t in range(starts[p], starts[p] + lengths[p]):
-            code = at(codes, t * row_bytes)
-            out = at(vectors, done * vectors.shape[1])
-            done += 1
+        page = at(codes, starts[p] * row_bytes)
+        decoded = vectors[done : done + counts[p]]
+        done += counts[p]
+        if bits != FLOAT16_BITS and is_factored(page, lengths[p], row_bytes, means.shape[1]):
+            write_patches(page, row_bytes, means[p], decoded)
+            continue
+        for t in range(min(lengths[p], counts[p])):
+            code = at(page, t * row_bytes)
+            out = at(decoded, t * vectors.shape[1])
             if bits == FLOAT16_BITS:
                 widen_all(retype(code, np.uint16), row_bytes // 2, out)
                 continue

@@ -11,6 +11,7 @@ import numpy as np
 from colplug.quantization import signs
 from colplug.quantization.codec import Codec, Packed
 from colplug.quantization.codes import SCALE_BYTES, row_step, unpack_row, widen_all
+from colplug.quantization.factors import best_of_factors, is_factored
 from colplug.quantization.specs import FLOAT16_BITS
 from colplug.simd.jit import brief_kernel, helper, inline, kernel
 from colplug.simd.team import Member, claim_task, claimed
@@ -195,7 +196,9 @@ def _match_range(operands: Operands, first: int, stop: int, scores: Floats, kept
     for p in range(first, stop):
         for b in range(blocks):
             store(best, LANES * b, splat(LOWEST, LANES))
-        for t in range(0, lengths[p], chunk):
+        page = at(codes, starts[p] * row_bytes)
+        factored = bits != FLOAT16_BITS and is_factored(page, lengths[p], row_bytes, rotated)
+        for t in range(0, 0 if factored else lengths[p], chunk):
             code = at(codes, (starts[p] + t) * row_bytes)
             count = min(chunk, lengths[p] - t)
             ahead = at(code, chunk * row_bytes)
@@ -213,10 +216,14 @@ def _match_range(operands: Operands, first: int, stop: int, scores: Floats, kept
                 _best_of_rows(scratch, count, at(panels, 0), width, blocks, best)
 
         widen_all(at(means, p * rotated), rotated, mean)
+        if factored:
+            for b in range(blocks):
+                store(best, LANES * b, _dots_with(mean, width, at(lanes, LANES * b * width)))
+            best_of_factors(page, row_bytes, rotated, lanes, blocks, best)
         sums = splat(np.float32(0), LANES)
         for b in range(blocks):
             similarities = load(best, LANES * b, LANES)
-            if bits != FLOAT16_BITS:
+            if bits != FLOAT16_BITS and not factored:
                 on_mean = _dots_with(mean, width, at(lanes, LANES * b * width))
                 similarities = similarities * load(steps, LANES * b, LANES) + on_mean
             if not lengths[p]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from colplug.quantization.codec import Codec
 from colplug.quantization.ward import ward_labels
-from colplug.utils.arrays import Array, TokenVectors
+from colplug.utils.arrays import Array, Ints, TokenVectors
 
 PAGE_VECTORS = 512
 PAGE_BYTES = 40_000
@@ -22,30 +22,38 @@ def pool(vectors: Array, factor: float) -> TokenVectors:
     """About `len(vectors) / factor` cluster means, each as long as its members are on average."""
     if factor == 1 or len(vectors) < 3:
         return vectors
-    stretches = _stretches(vectors, _TEXT_STRETCH)
-    return np.concatenate([_merge(part, math.ceil(len(part) / factor)) for part in stretches])
+    pooled = [
+        merge(part, ward_labels(part, math.ceil(len(part) / factor)))
+        for part in _stretches(vectors, _TEXT_STRETCH)
+    ]
+    return np.concatenate(pooled)
 
 
 def pool_page(vectors: Array, factor: float, codec: Codec) -> TokenVectors:
     """`pool` for an image, which is first held to a page's size unless its storage is `float16`."""
-    count = len(vectors)
+    count = page_rows(len(vectors), factor, codec)
+    return vectors if count == len(vectors) else merge(vectors, page_labels(vectors, count))
+
+
+def page_rows(patches: int, factor: float, codec: Codec) -> int:
+    """How many vectors a page of so many patches may keep."""
     if codec.spec.quantized:
         room = PAGE_BYTES - codec.mean_size * codec.mean_type.itemsize
-        count = min(count, PAGE_VECTORS, room // codec.row_bytes)
-    count = math.ceil(count / factor)
-    if count == len(vectors):
-        return vectors
+        patches = min(patches, PAGE_VECTORS, room // codec.row_bytes)
+    return math.ceil(patches / factor)
+
+
+def page_labels(vectors: Array, count: int) -> Ints:
+    """Each patch's cluster, of about `count` at most."""
     stretches = _stretches(vectors, _PAGE_STRETCH)
-    return np.concatenate([_merge(part, max(1, count // len(stretches))) for part in stretches])
+    share = max(1, count // len(stretches))
+    labels = [ward_labels(part, share) + share * i for i, part in enumerate(stretches)]
+    return np.unique(np.concatenate(labels), return_inverse=True)[1]
 
 
-def _stretches(vectors: Array, longest: int) -> list[TokenVectors]:
-    return np.array_split(vectors.astype(np.float32), math.ceil(len(vectors) / longest))
-
-
-def _merge(vectors: TokenVectors, count: int) -> TokenVectors:
-    """At most `count` vectors, one for each cluster that Ward's method finds."""
-    labels = ward_labels(vectors, count)
+def merge(vectors: Array, labels: Ints) -> TokenVectors:
+    """One vector for each cluster: its mean, as long as its members are on average."""
+    vectors = vectors.astype(np.float32, copy=False)
     sizes = np.bincount(labels)
     in_order = vectors[np.argsort(labels, kind="stable")]
     sums: TokenVectors = np.add.reduceat(in_order, np.cumsum(sizes) - sizes)
@@ -53,3 +61,7 @@ def _merge(vectors: TokenVectors, count: int) -> TokenVectors:
     sum_lengths = np.maximum(np.linalg.norm(sums, axis=1), _SHORTEST)
     sums *= (mean_lengths / sum_lengths)[:, None]
     return sums
+
+
+def _stretches(vectors: Array, longest: int) -> list[TokenVectors]:
+    return np.array_split(vectors.astype(np.float32), math.ceil(len(vectors) / longest))

@@ -131,7 +131,7 @@ def _passages(
 
 def _passage_tokens(row: Row, packed: Packed, table: Table, encoder: TokenEncoder) -> PassageTokens:
     """Where the stored vectors are not one for each token, the text is encoded again."""
-    stored = table.codec.unpack(packed)
+    stored = table.codec.vectors_of(packed, 0)
     if row.image_digest or not len(stored):  # A page's vectors are of patches, not of its text.
         return PassageTokens(stored, stored[:0], np.zeros((0, 2), np.int64))
     spans = encoder.document_spans(row.text_to_encode)

@@ -63,6 +63,8 @@ def _samples(packed: Packed, codec: Codec) -> tuple[Floats, Ints]:
     offsets = offsets_of(counts)
     owners = np.repeat(np.arange(len(counts)), counts)
     spaced = (np.arange(len(owners)) - offsets[owners]) * packed.lengths[owners] // counts[owners]
+    if codec.has_factored_page(packed):  # Its rows cannot be read one by one.
+        return codec.unpack(packed)[offsets_of(packed.lengths)[owners] + spaced], offsets
     codes = packed.codes.take(packed.starts[owners] + spaced, axis=0)
     return codec.unpack(Packed(codes, offsets[:-1], counts, packed.means)), offsets
 

@@ -8,7 +8,8 @@ from colplug.encoding.protocol import TokenEncoder
 from colplug.filters.tree import Filter
 from colplug.images.stored import StoredImage
 from colplug.quantization.codec import Packed
-from colplug.quantization.pooling import pool_page
+from colplug.quantization.pages import pack_page
+from colplug.quantization.pooling import page_rows
 from colplug.quantization.specs import STORAGE_SPECS
 from colplug.settings import Settings
 from colplug.snapshots.snapshot import Snapshot
@@ -150,8 +151,10 @@ def _converted(row: Row, packed: Packed, source: Table, target: Table) -> Array 
     pooled_otherwise = is_pooled and old.pool_factor != new.pool_factor
     if row.is_encoded and (coarser or pooled_otherwise):
         return None
-    vectors = source.codec.unrotate(source.codec.unpack(packed))
+    vectors = source.codec.unrotate(source.codec.vectors_of(packed, 0))
     if not same_shape:
         return vectors
     # They are packed here, so that `pool_factor` does not act a second time.
-    return target.codec.pack([pool_page(vectors, 1, target.codec) if row.image_digest else vectors])
+    if row.image_digest:
+        return pack_page(vectors, page_rows(int(packed.lengths[0]), 1, target.codec), target.codec)
+    return target.codec.pack([vectors])

@@ -9,6 +9,7 @@ from colplug.images.stored import ImageShelf, StoredImage
 from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.commits import Commits
+from colplug.storage.table import Table
 from colplug.utils.arrays import Ints
 from colplug.writing.batches import Batch, Item, shelved
 
@@ -19,14 +20,19 @@ def need_visual_model(items: Iterable[Item]) -> bool:
     return any(item.vectors is None and item.row.image_digest for item in items)
 
 
-def add_image_column(tracker: SnapshotTracker) -> None:
-    """Give the table its column of images. The caller holds the lock.
+def takes_images(table: Table) -> bool:
+    """Whether the table has a column of images, and records the format that new pages need."""
+    return bool(table.image_columns) and table.settings == table.settings.updated()
+
+
+def prepare_for_images(tracker: SnapshotTracker) -> None:
+    """Make `takes_images` true. The caller holds the lock.
 
     The record comes first, so that a version which knows no images never writes beside them.
     """
-    table = tracker.current().table
-    if not table.settings.images:
-        Commits(tracker.backend).record(table.settings.updated(images=True))
+    settings = tracker.current().table.settings
+    if (needed := settings.updated(images=True)) != settings:
+        Commits(tracker.backend).record(needed)
     if not tracker.current().table.image_columns:
         Commits(tracker.backend).add_image_column()
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from colplug.encoding.resolver import SettingsResolver
 from colplug.quantization.codec import Packed, even_parts
-from colplug.quantization.pooling import pool, pool_page
+from colplug.quantization.pages import pack_page
+from colplug.quantization.pooling import page_rows, pool
 from colplug.snapshots.snapshot import Snapshot
 from colplug.storage.rows import Row
 from colplug.storage.table import Table
@@ -91,14 +92,18 @@ def _encode(
 def _pack(passages: list[tuple[Row, Array]], table: Table) -> Packed:
     """Pool and quantize, as the table's settings say."""
     factor = table.settings.pool_factor
+    codec = table.codec
 
-    def pooled(passage: tuple[Row, Array]) -> Array:
+    def packed_alone(passage: tuple[Row, Array]) -> Packed:
         row, vectors = passage
         if row.image_digest:
-            return pool_page(vectors, factor, table.codec)
-        return pool(vectors, factor)
+            return pack_page(vectors, page_rows(len(vectors), factor, codec), codec)
+        return codec.pack([pool(vectors, factor)])
 
     with Busy():
-        if factor > 1 or table.settings.images:
-            return table.codec.pack(spread(pooled, passages))
-        return table.codec.pack([vectors for _, vectors in passages])
+        if any(row.image_digest for row, _ in passages):
+            return Packed.join(spread(packed_alone, passages))
+        texts = [vectors for _, vectors in passages]
+        if factor > 1:
+            texts = spread(lambda vectors: pool(vectors, factor), texts)
+        return codec.pack(texts)

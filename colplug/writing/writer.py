@@ -30,9 +30,10 @@ from colplug.storage.table import Contents, Table, new_schema, record_of
 from colplug.utils.arrays import Ints, Mask
 from colplug.writing.batches import Batch, Item, batches_of
 from colplug.writing.images import (
-    add_image_column,
     need_visual_model,
+    prepare_for_images,
     shelved_images,
+    takes_images,
     with_kept_images,
 )
 from colplug.writing.maintenance import Maintenance
@@ -223,9 +224,9 @@ class Writer:
                 self._settle(table, self._resolver.settled_by_model(settings))
             elif given and settings.dimension is None:
                 self._settle(table, self._resolver.settled_by_vectors(settings, min(given)))
-            elif has_images and not table.image_columns:
+            elif has_images and not takes_images(table):
                 with self._backend.lock():
-                    add_image_column(self.tracker)
+                    prepare_for_images(self.tracker)
             else:
                 break
         if given - {settings.dimension}:
