@@ -82,6 +82,17 @@ def test_loading_a_kernel_imports_nothing_that_only_compiling_needs(program, tmp
     assert run(program, tmp_path / "cache") == ("2 False", "")
 
 
+def test_a_new_kernel_can_call_one_that_was_loaded(program, tmp_path):
+    (program / "main.py").rename(program / "first.py")
+    (program / "main.py").write_text("import first\n")
+    assert run(program, tmp_path / "cache") == ("103 0", "")
+    (program / "main.py").write_text(
+        "from first import kernel, run\n"
+        "@kernel\ndef twice(x):\n    return 2 * run(x)\nprint(twice(1))"
+    )
+    assert run(program, tmp_path / "cache") == ("103 1\n206", "")
+
+
 class Pair(NamedTuple):
     left: np.ndarray
     right: np.ndarray

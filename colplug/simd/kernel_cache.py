@@ -19,6 +19,7 @@ from typing import Any
 import llvmlite
 import numba
 import xxhash
+from llvmlite import binding as llvm
 from numba import types
 from numba.core import serialize
 from numba.core.caching import NullCache
@@ -53,9 +54,7 @@ class KernelCache(NullCache):
         file = self._file(signature, context)
         if (pickled := _find(file)) is not None:
             _used.add(file)
-            # Numba's own cache also imports all of its compiler here, which takes far longer.
-            rtsys.initialize(context)
-            return CompileResult._rebuild(context, *pickle.loads(pickled))
+            return _rebuild(context, pickled)
         _explain_slow_start(cache_folders()[0], file.parent.name)
         logger.debug("Compiling the kernel %s for %s.", self._function.__qualname__, signature)
         return None
@@ -86,6 +85,23 @@ class KernelCache(NullCache):
         place = f"{function.__module__} {function.__qualname__} {function.__code__.co_firstlineno}"
         digest = _digest(_COMPILERS, place, self._source_digest, *map(_describe, signature))
         return Path(f"{cpu}-{_digest(triple, features)}", f"{function.__name__}-{digest}")
+
+
+def _rebuild(context: Any, pickled: bytes) -> Any:
+    """Load a kernel's machine code.
+
+    Numba's own cache would first import all of its compiler, and then parse the kernel's bitcode,
+    which only the compiling of a caller needs. A stub with the entry point stands in for it.
+    """
+    rtsys.initialize(context)
+    (name, kind, (machine_code, bitcode)), description, *rest = pickle.loads(pickled)
+    entry_point = description.llvm_cpython_wrapper_name
+    stub = llvm.parse_assembly(f'define void @"{entry_point}"() {{ ret void }}').as_bitcode()
+    compiled = CompileResult._rebuild(
+        context, (name, kind, (machine_code, stub)), description, *rest
+    )
+    compiled.library._get_module_for_linking = functools.cache(lambda: llvm.parse_bitcode(bitcode))
+    return compiled
 
 
 def copy_used_kernels(folder: Path) -> int:
