@@ -18,7 +18,6 @@ from colplug.filters import Filter, FilterLike, all_of, parse_filter
 from colplug.filters.parse import parse_selective
 from colplug.images.inputs import ImageLike
 from colplug.images.stored import PilImage, StoredImage
-from colplug.ingest import sync
 from colplug.ingest.finding import Paths
 from colplug.ingest.options import FileOptions, Options
 from colplug.ingest.report import FileReport
@@ -203,6 +202,8 @@ class Collection:
         Call it again to take in what has changed. A file that cannot be read is logged and
         reported, and never stops the rest.
         """
+        from colplug.ingest import sync  # The readers are slow to import, and a server needs none.
+
         return sync.add_files(self, paths, Options.model_validate(options))
 
     def add_from(self, other: Collection) -> list[str]:

@@ -1,4 +1,7 @@
-"""The commands. Each converts its arguments, calls the library and prints."""
+"""The commands. Each converts its arguments, calls the library and prints.
+
+What only one command needs is imported there, so that a search does not wait for it.
+"""
 
 import codecs
 import contextlib
@@ -37,10 +40,7 @@ from colplug.encoding.encoder import DEFAULT_MODEL, Encoder, reads_only_text
 from colplug.encoding.protocol import TokenEncoder
 from colplug.encoding.resolver import as_encoder
 from colplug.errors import CollectionNotFoundError, ColplugError, require_extra
-from colplug.evaluation import comparison
-from colplug.evaluation.beir import read_beir
 from colplug.filters import parse_json_filter
-from colplug.ingest import sync, watching
 from colplug.ingest.finding import find
 from colplug.ingest.options import CHUNK_SIZE, CODE_PAGE, SMALLEST_CHUNK, Options, Prune
 from colplug.ingest.report import FileReport
@@ -100,6 +100,8 @@ def index(
     as_json: AsJson = False,
 ) -> None:
     """Add files to a collection. Run it again to take in what has changed."""
+    from colplug.ingest import sync, watching
+
     try:
         codecs.lookup(encoding)
     except LookupError as error:
@@ -255,6 +257,9 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Compare MaxSim, hybrid search, BM25 and other models on your own queries."""
+    from colplug.evaluation import comparison
+    from colplug.evaluation.beir import read_beir
+
     chosen_model = model_argument(str(uri) if uri else None, name, model, trust_remote_code)
     options = comparison.Options(
         uri=uri,

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 from rich.console import Console
@@ -12,13 +12,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from colplug.evaluation.comparison import Comparison
 from colplug.explain import rendering
 from colplug.explain.explanation import Explanation
 from colplug.ingest.report import FileReport
 from colplug.passages import Hit
 from colplug.settings import Info
 from colplug.tool import plain_metadata
+
+if TYPE_CHECKING:
+    from colplug.evaluation.comparison import Comparison
 
 _LEVEL_STYLES = {logging.WARNING: "yellow", logging.ERROR: "red"}
 _HIT_INDENT = 3
