@@ -25,7 +25,7 @@ from colplug.snapshots.snapshot import Snapshot, SnapshotCaches
 from colplug.snapshots.upkeep import Upkeep
 from colplug.storage.backends.base import Backend
 from colplug.utils.arrays import Ints, Mask
-from colplug.utils.locks import Lock
+from colplug.utils.locks import Busy, Lock
 
 # The work of indexing a row is judged by its number of vectors, which is known without reading it.
 _ROW_WORK = 32  # What is added for the row itself.
@@ -89,10 +89,11 @@ class Bm25Indexer:
 
     def _share(self, snapshot: Snapshot) -> None:
         """Make the index again, from shared copies as far as there are any."""
-        nothing = Bm25Index([], np.zeros(0, bool))
-        index = _with_shared(nothing, sharing.share(self._saved, snapshot), snapshot)
-        for placed in self._gather(snapshot, index.missing(snapshot), []):
-            index = _extended(index, placed)
+        copies = sharing.share(self._saved, snapshot)
+        with Busy():
+            index = _with_shared(Bm25Index([], np.zeros(0, bool)), copies, snapshot)
+            for placed in self._gather(snapshot, index.missing(snapshot), []):
+                index = _extended(index, placed)
         with self._indexing:
             self._indexes[snapshot.caches] = index
         if snapshot.caches.segments.can_write:

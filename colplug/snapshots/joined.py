@@ -95,8 +95,10 @@ if sys.platform != "win32":
         ) -> None:
             # A file starts at a whole row, and where the system can give it huge pages.
             step = math.lcm(row_bytes, _HUGE_PAGE)
-            sizes = [segment.arrays[RECORDS].nbytes for segment in segments]
-            *offsets, tail, end = offsets_of([round_up(n, step) for n in [*sizes, tail_bytes]])
+            headers = [segment.offsets[RECORDS] for segment in segments]
+            sizes = [each.offsets[RECORDS] + each.arrays[RECORDS].nbytes for each in segments]
+            places = offsets_of([round_up(size, step) for size in [*sizes, tail_bytes]])
+            *offsets, tail, end = places.tolist()
             flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0)
             self._addresses = mmap.mmap(-1, end, flags)
             everything = np.frombuffer(self._addresses, np.uint8)
@@ -106,7 +108,7 @@ if sys.platform != "win32":
                 segment.mapping.madvise(mmap.MADV_DONTNEED)
             super().__init__(everything.reshape(-1, row_bytes))
             self.truncate(tail // row_bytes)
-            self.firsts: Sequence[int] = [offset // row_bytes for offset in offsets]
+            self.firsts: Sequence[int] = (np.add(offsets, headers) // row_bytes).tolist()
             self._faults = sys.maxsize  # The process's count at the last read.
             self._reads_to_prefetch = 0
 

@@ -51,7 +51,7 @@ def with_copies(folder: Path) -> list[Path]:
 
 
 def is_private(root: Path) -> bool:
-    """Whether the folder is there, and no other user can have put a file in it or read one."""
+    """Whether the folder is there, is this user's own, and is not open to everyone."""
     try:
         status = root.stat()
     except OSError:

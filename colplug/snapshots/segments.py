@@ -75,11 +75,11 @@ class Segments:
     def open(self, path: Path, *, growable: bool = False) -> MappedSegment | None:
         """Map a file, and check all of it. One that is damaged or foreign is removed."""
         try:
-            segment = MappedSegment(path, self._owner + path.stem, growable=growable)
+            segment = MappedSegment(path, self._owner + path.stem, private=growable)
         except FileNotFoundError:
             return None
         except (OSError, ValueError) as error:
-            logger.warning("Rebuilding the damaged segment %s: %s.", path, error)
+            logger.warning("Rebuilding a damaged segment: %s.", str(error))
             is_damaged = isinstance(error, ValueError | PermissionError)
         else:
             self._mapped.add(segment)
@@ -233,7 +233,7 @@ def _private_opener(path: str, flags: int) -> int:
 
 
 def _holds_only(path: Path, live_stamps: Ints) -> bool:
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(Exception):  # Unchecked, a damaged file can raise almost anything.
         return positions_in(live_stamps, MappedSegment(path, None).stamps) is not None
     return False
 
