@@ -8,7 +8,6 @@ used again.
 import argparse
 import multiprocessing
 import os
-import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -39,8 +38,11 @@ FILTERS = {"0.1%": 1, "10%": 100, "90%": 900}
 
 
 def load(source: Path, folder: Path, size: int) -> None:
-    batches = Simulation(source).batches(size)
+    """Add the passages that the table lacks."""
     kb = Collection(folder)
+    if (before := kb.count()) >= size:
+        return
+    batches = Simulation(source).batches(size, start=before)
     making = 0.0
     start = time.perf_counter()
     while True:
@@ -52,17 +54,13 @@ def load(source: Path, folder: Path, size: int) -> None:
         kb.add(batch.texts, ids=batch.ids, vectors=batch.vectors, metadatas=metadatas)
     kb.close()
     seconds = time.perf_counter() - start - making
-    report(f"{size}, loading", seconds=seconds, peak_MB=memory("VmHWM"))
+    report(f"{size}, loading", passages=size - before, seconds=seconds, peak_MB=memory("VmHWM"))
     report(f"{size}, stored", vectors=kb.info().vectors, disk_MB=folder_bytes(folder) / 1e6)
 
 
 def table_of(source: Path, work: Path, size: int) -> Path:
-    """The folder of the table of this size. It is loaded if it is not there."""
-    if not (folder := work / str(size)).exists():
-        unfinished = work / f"{size}-loading"
-        shutil.rmtree(unfinished, ignore_errors=True)
-        in_new_process(load, source, unfinished, size)
-        unfinished.rename(folder)
+    """The folder of the table of this size, once it is whole."""
+    in_new_process(load, source, folder := work / str(size), size)
     return folder
 
 

@@ -99,12 +99,12 @@ class Simulation:
             "mean_offsets": np.linalg.norm(means - origin, axis=1),
         }
 
-    def batches(self, count: int, size: int = 2_000) -> Iterator[Batch]:
-        """The same passages every time."""
+    def batches(self, count: int, size: int = 2_000, start: int = 0) -> Iterator[Batch]:
+        """The same passages every time, from the batch that has passage `start`."""
         model = self._model
         lengths = np.diff(model["offsets"])
         share = min(1, VECTORS / lengths.mean() / 2)
-        for first in range(0, count, size):
+        for first in range(start - start % size, count, size):
             rng = np.random.default_rng(first)
             some = min(size, count - first)
             pairs = rng.integers(len(lengths), size=(some, 2))
