@@ -42,7 +42,7 @@ def matching_spans(words: Sequence[WordScore], text: str) -> list[list[tuple[int
         for term in word.terms:
             askers.setdefault(term, []).append(number)
     found: list[list[tuple[int, int]]] = [[] for _ in words]
-    for start, end, terms in passage_words(text):
+    for start, end, terms in passage_words(text, askers.keys()):
         for number in {number for term in terms for number in askers.get(term.text, ())}:
             spans = found[number]
             first = start

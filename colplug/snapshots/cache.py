@@ -19,8 +19,8 @@ from colplug.storage.table import packed_of, rows_of
 from colplug.utils.arrays import Ints, offsets_of
 from colplug.utils.locks import Lock
 
-# A table is loaded after one search for each 5,000 rows, as loading those costs about what an
-# uncached search loses. After 20 searches the process is serving, whatever the table's size.
+# After its first search, a table is loaded after one more for each 5,000 rows, as loading those
+# costs about what an uncached search loses. After 20 searches, any table is loaded.
 _ROWS_PER_SEARCH = 5_000
 _MOST_SEARCHES = 20
 TAIL_BYTES = 32 << 20  # What a process keeps to itself. A smaller table has no segments.
@@ -64,7 +64,7 @@ class Cache:
     def searched(self, slots: Slots) -> None:
         """Load everything once that pays. A process that searches once should not wait for it."""
         self._searches += 1
-        enough = min(_MOST_SEARCHES, slots.count / _ROWS_PER_SEARCH)
+        enough = min(_MOST_SEARCHES, 1 + slots.count / _ROWS_PER_SEARCH)
         if (self.store is None and self._searches < enough) or not self._upkeep.is_time():
             return
         store = self.loaded(slots)

@@ -9,12 +9,15 @@ import numpy as np
 import orjson
 
 from colplug.quantization.codec import Codec, Packed
+from colplug.simd.jit import brief_kernel
+from colplug.simd.vector import at, prefetch
 from colplug.snapshots.slots import Slots
 from colplug.storage.rows import Row
 from colplug.storage.table import packed_of, rows_of
-from colplug.utils.arrays import Array, Bytes, Ints
+from colplug.utils.arrays import CACHE_LINE, Array, Bytes, Ints
 
 _MEAN_TYPE = np.dtype(np.float16)
+_AHEAD = 8  # How many records ahead memory is asked for.
 
 
 def read_passages(slots: Slots, which: Ints) -> tuple[list[Row], Packed]:
@@ -56,7 +59,21 @@ class RecordLayout:
 
     def vectors(self, records: Bytes, starts: Ints, lengths: Ints) -> Packed:
         """The vectors in the records that start at these units. Their codes are not copied."""
-        shape = max(len(records) - self.mean_units + 1, 0), self._mean_size
-        strides = self.unit_bytes, _MEAN_TYPE.itemsize
-        mean_at_each_unit = np.ndarray(shape, _MEAN_TYPE, records, 0, strides)
-        return Packed(records, starts + self.mean_units, lengths, mean_at_each_unit[starts])
+        means = np.empty((len(starts), self._mean_size), _MEAN_TYPE)
+        _copy_starts(records, starts, means.view(np.uint8))
+        return Packed(records, starts + self.mean_units, lengths, means)
+
+
+@brief_kernel
+def _copy_starts(records: Bytes, starts: Ints, out: Bytes) -> None:
+    """Fill each row of `out` with the first bytes of a record. `starts` are in units."""
+    unit_bytes = records.shape[1]
+    size = out.shape[1]
+    for i in range(len(starts)):
+        ahead = starts[min(i + _AHEAD, len(starts) - 1)] * unit_bytes
+        for line in range(0, size + CACHE_LINE, CACHE_LINE):
+            prefetch(records, ahead + line)
+        record = at(records, starts[i] * unit_bytes)
+        row = at(out, i * size)
+        for j in range(size):
+            row[j] = record[j]

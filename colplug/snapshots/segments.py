@@ -35,7 +35,7 @@ _DELETED_SECONDS = 24 * 3_600  # Older segments keep no deleted row: `optimize` 
 RETRY_SECONDS = 60.0  # After a failure to write.
 _LOCK_POLL = 0.05
 _LOCK_PATIENCE = 120.0  # Seconds to wait for another builder that shows no progress.
-_WATCHING_SHARE = 0.02  # Of the time, what looking for altered files may take.
+_WATCHING_SHARE = 0.01  # Of the time, what looking for altered files may take.
 
 
 def numbers_of(path: Path) -> list[int]:
