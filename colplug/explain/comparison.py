@@ -1,15 +1,15 @@
 """The kernels that compare a query's vectors with a passage's, for explanations and excerpts.
 
-A query comes as float panels, 16 of its vectors to each. A passage can be very long, so its
-similarities are worked out a block at a time, and never held all at once.
+A query comes as float panels, 16 of its vectors to each. Both it and the passage can be long,
+so `compare` works out their similarities a block at a time.
 """
 
 import numpy as np
 
 from colplug.scoring import NO_MATCH
-from colplug.simd.jit import helper, kernel
+from colplug.simd.jit import brief_kernel, helper, kernel
 from colplug.simd.tiles import LANES, LOWEST, matmul
-from colplug.simd.vector import at, keep, load, maximum, minimum, retype, splat, store, total
+from colplug.simd.vector import at, load, maximum, minimum, retype, splat, store, total
 from colplug.utils.arrays import Array, Floats, Ints
 
 # Where a passage's token comes from.
@@ -66,9 +66,11 @@ def _nearest(panel: Floats, vectors: Floats, places: Array) -> tuple[Array, Floa
     quartile = (len(vectors) + stride - 1) // stride // 4
     lowest = np.full((quartile + 1, LANES), -LOWEST, np.float32)  # Of the sample, in order.
     dots = np.empty((_BLOCK_VECTORS, LANES), np.float32)
+    width = vectors.shape[1]
     sampled = 0
     for first in range(0, len(vectors), _BLOCK_VECTORS):
-        count = _multiply_block(vectors, first, panel, dots)
+        count = min(_BLOCK_VECTORS, len(vectors) - first)
+        matmul(at(vectors, first * width), width, count, width, at(panel, 0), at(dots, 0), LANES)
         for row in range(count):
             corner = LANES * np.int64(places[first + row])
             similarities = load(dots, LANES * row, LANES)
@@ -88,12 +90,12 @@ def _nearest(panel: Floats, vectors: Floats, places: Array) -> tuple[Array, Floa
     return nearest, best, lowest[quartile]
 
 
-@kernel
-def best_cell(panels: Floats, vectors: Floats, cells: Ints) -> int:
+@brief_kernel
+def best_cell(similarities: Floats, cells: Ints) -> int:
     """The cell of a text around which `CELLS` of them have the highest MaxSim by themselves.
 
-    `vectors` is (tokens, width), and `cells` (tokens,) has each one's cell, or -1 to leave it out.
-    With none left, the answer is -1.
+    `similarities` is (tokens, 16 * panels). `cells`, (tokens,), has each token's cell, or -1 to
+    leave it out. With none left, the answer is -1.
     """
     count = 0
     tokens = 0
@@ -103,18 +105,15 @@ def best_cell(panels: Floats, vectors: Floats, cells: Ints) -> int:
     if not tokens:
         return -1
     scores = np.zeros(count, np.float32)
-    dots = np.empty((_BLOCK_VECTORS, LANES), np.float32)
-    for p in range(len(panels)):
+    columns = similarities.shape[1]
+    for column in range(0, columns, LANES):
         best = np.full((count, LANES), LOWEST, np.float32)
         sums = splat(np.float32(0), LANES)
-        for first in range(0, len(vectors), _BLOCK_VECTORS):
-            for row in range(_multiply_block(vectors, first, panels[p], dots)):
-                cell = cells[first + row]
-                if cell >= 0:
-                    similarities = load(dots, LANES * row, LANES)
-                    so_far = load(best, LANES * cell, LANES)
-                    store(best, LANES * cell, maximum(so_far, similarities))
-                    sums += similarities
+        for token, cell in enumerate(cells):
+            if cell >= 0:
+                own = load(similarities, token * columns + column, LANES)
+                store(best, LANES * cell, maximum(load(best, LANES * cell, LANES), own))
+                sums += own
         # A query token gains by how far its best match is above its usual one.
         for middle in range(count):
             gain = splat(np.float32(0), LANES)
@@ -128,13 +127,3 @@ def best_cell(panels: Floats, vectors: Floats, cells: Ints) -> int:
         if scores[middle] > scores[chosen]:
             chosen = middle
     return chosen
-
-
-@helper
-def _multiply_block(vectors: Floats, first: int, panel: Floats, dots: Floats) -> int:
-    """Fill `dots` for the vectors from `first` on, and return how many rows that is."""
-    count = min(len(dots), len(vectors) - first)
-    width = vectors.shape[1]
-    matmul(at(vectors, first * width), width, count, width, at(panel, 0), at(dots, 0), LANES)
-    keep(dots)
-    return count

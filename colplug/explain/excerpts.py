@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from colplug.explain.comparison import CELLS, best_cell
-from colplug.simd.tiles import float_panels
+from colplug.simd.tiles import float_panels, multiply
 from colplug.utils.arrays import Floats, Ints
 
 type Span = tuple[int, int]
@@ -24,7 +24,7 @@ _QUERY_VECTORS = 128  # A longer query is sampled, to bound the time.
 
 
 def query_panels(query: Floats) -> Floats:
-    """A query's (tokens, width) vectors, as `Tokens` holds them."""
+    """A query's (tokens, width) vectors, ready to be multiplied for `Tokens`."""
     return float_panels(query[:: 1 + len(query) // _QUERY_VECTORS].T)
 
 
@@ -95,22 +95,20 @@ def cut(text: str, start: int, end: int) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Tokens:
-    """What places an excerpt: a query's vectors, and a text's. They take no part in equality."""
+    """What places an excerpt: how a text's tokens match a query. It takes no part in equality."""
 
-    query: Floats = dataclasses.field(compare=False)  # From `query_panels`.
-    vectors: Floats = dataclasses.field(compare=False)
+    similarities: Floats = dataclasses.field(compare=False)  # (tokens, query vectors in panels)
     positions: Ints = dataclasses.field(compare=False)
-    """Of each of `vectors`, in characters; -1 for one that is not of the text."""
+    """Of each token, in characters; -1 for one that is not of the text."""
 
     @staticmethod
     def none() -> Tokens:
-        """With no vectors, the best part of a text is its beginning."""
-        nothing = np.zeros((0, 0), np.float32)
-        return Tokens(nothing, nothing, np.zeros(0, np.int64))
+        """With no tokens, the best part of a text is its beginning."""
+        return Tokens(np.zeros((0, 0), np.float32), np.zeros(0, np.int64))
 
     @property
     def is_empty(self) -> bool:
-        return not (len(self.query) and self.positions.max(initial=-1) >= 0)
+        return not self.similarities.size or self.positions.max() < 0
 
     @staticmethod
     def of_words(positions: Ints, weights: Floats) -> Tokens:
@@ -119,7 +117,7 @@ class Tokens:
         axes = np.eye(len(heaviest) + 1, dtype=np.float32)
         # The last axis stands for all other words, so that a lone match stands out too.
         query = axes[:-1] * weights[heaviest, None]
-        return Tokens(query_panels(query), axes, np.append(positions[heaviest], 0))
+        return Tokens(multiply(axes, query_panels(query)), np.append(positions[heaviest], 0))
 
     def best_part(self, text: str, size: int) -> Span:
         """The span of at most `size` characters that has the highest MaxSim by itself."""
@@ -135,8 +133,8 @@ class Tokens:
 
     def _centre(self, size: int) -> int:
         """The middle of the best part. The text is scored in cells of a tenth of `size`."""
-        if not len(self.query):
+        if not self.similarities.size:
             return 0
         cell_size = max(size // CELLS, 1)
-        cell = best_cell(self.query, self.vectors, self.positions // cell_size)
+        cell = best_cell(self.similarities, self.positions // cell_size)
         return cell * cell_size + cell_size // 2 if cell >= 0 else 0

@@ -34,7 +34,7 @@ class Explanation(BaseModel):
 
     @classmethod
     def with_tokens(cls, tokens: Tokens, **fields: Any) -> Explanation:
-        """An explanation that can also find its best part, from the vectors in `tokens`."""
+        """An explanation that can also find its best part, from `tokens`."""
         explanation = cls(**fields)
         explanation._tokens = tokens
         return explanation
@@ -64,7 +64,7 @@ class Explanation(BaseModel):
 
     @property
     def tokens(self) -> Tokens:
-        """The vectors by which `best_part` is found."""
+        """What `best_part` is found by."""
         return self._tokens
 
     @property

@@ -12,7 +12,7 @@ from colplug.explain.highlights import Vote, highlights_of
 from colplug.explain.matches import Match
 from colplug.passages import Highlight
 from colplug.simd.jit import brief_kernel
-from colplug.simd.tiles import float_panels
+from colplug.simd.tiles import float_panels, multiply
 from colplug.storage.rows import Row
 from colplug.utils.arrays import Array, Floats, Ints
 
@@ -124,13 +124,13 @@ class TokenMatches:
 
 
 def text_tokens(query: Floats, passages: Iterable[tuple[Row, PassageTokens]]) -> list[Tokens]:
-    """What places each row's excerpt: the vectors of the tokens that are in its own text."""
+    """What places each row's excerpt: the query's similarities to the tokens of its own text."""
     panels = query_panels(query)
     all_tokens = []
     for row, passage in passages:
         shift, places = _locate_text(row, passage.spans)
         positions = np.where(places == IN_TEXT, passage.spans[:, 1] - 1 - shift, -1)
-        all_tokens.append(Tokens(panels, passage.vectors, positions))
+        all_tokens.append(Tokens(multiply(passage.vectors, panels), positions))
     return all_tokens
 
 

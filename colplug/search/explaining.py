@@ -24,6 +24,7 @@ from colplug.text.terms import query_words
 from colplug.utils.arrays import Floats, Ints, TokenVectors
 
 _LEAST_WEIGHT = np.float32(1e-12)
+_NO_SPANS = np.zeros((0, 2), np.int64)
 
 
 def explain_slots(
@@ -84,7 +85,8 @@ def model_highlights(
     if any(first_token(query.spans, word.start, word.end) is None for word in words):
         return None
     passages = _passages(snapshot, slots, encoder)
-    return [TokenMatches(query, row, passage).highlights() for row, passage in passages]
+    matches = [TokenMatches(query, row, passage) for row, passage in passages]
+    return [each.highlights() for each in matches]
 
 
 def tokens_for_excerpts(
@@ -124,17 +126,24 @@ def _contributions(query: QueryTokens, formula: ScoreFormula, passage: PassageTo
 def _passages(
     snapshot: Snapshot, slots: Ints, encoder: TokenEncoder
 ) -> Iterator[tuple[Row, PassageTokens]]:
+    """Each row with its tokens. All are tokenized first, while the CPU's cache is warm for it."""
     packed = snapshot.vectors(slots, remember=True)
-    for i, row in enumerate(snapshot.rows(slots)):
-        yield row, _passage_tokens(row, packed.passage(i), snapshot.table, encoder)
+    rows = snapshot.rows(slots)
+    spans = [
+        encoder.document_spans(row.text_to_encode) if length and not row.image_digest else _NO_SPANS
+        for row, length in zip(rows, packed.lengths.tolist(), strict=True)
+    ]
+    for i, row in enumerate(rows):
+        yield row, _passage_tokens(row, packed.passage(i), spans[i], snapshot.table, encoder)
 
 
-def _passage_tokens(row: Row, packed: Packed, table: Table, encoder: TokenEncoder) -> PassageTokens:
+def _passage_tokens(
+    row: Row, packed: Packed, spans: Ints, table: Table, encoder: TokenEncoder
+) -> PassageTokens:
     """Where the stored vectors are not one for each token, the text is encoded again."""
     stored = table.codec.vectors_of(packed, 0)
     if row.image_digest or not len(stored):  # A page's vectors are of patches, not of its text.
-        return PassageTokens(stored, stored[:0], np.zeros((0, 2), np.int64))
-    spans = encoder.document_spans(row.text_to_encode)
+        return PassageTokens(stored, stored[:0], spans)
     if table.settings.pool_factor == 1 and len(spans) == len(stored):
         return PassageTokens(stored, stored, spans)
     [vectors] = encoder.encode_documents([row.text_to_encode])
