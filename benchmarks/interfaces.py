@@ -33,6 +33,8 @@ from langchain_colplug import ColplugVectorStore
 
 K = 10
 QUESTIONS = 200
+TOOL_ROOM = 8_000  # Characters.
+AMPLE_ROOM = 100_000
 COMMAND = [sys.executable, "-m", "colplug"]
 FEATURES: dict[str, dict[str, Any]] = {
     "search": {},
@@ -66,6 +68,26 @@ def searches(kb: Collection, feature: str, room: int) -> dict[str, Callable[[str
     if feature in FOR_AGENTS:
         systems["tool"] = lambda text: tool.run({"query": text, **options})
     return systems
+
+
+def added(kb: Collection, questions: list[str]) -> None:
+    """What highlights, MMR and excerpts add, as the median of each question's difference.
+
+    Nothing keeps a hit's tokens from one search to the next, so each hit is as new.
+    """
+    cutting = SearchTool(kb, k=K, max_characters=TOOL_ROOM)
+    whole = SearchTool(kb, k=K, max_characters=AMPLE_ROOM)
+    systems = {
+        "search": searcher(kb, K),
+        "highlights": searcher(kb, K, highlights=True),
+        "MMR": functools.partial(kb.search_mmr, k=K),
+        "whole": lambda text: whole.run({"query": text}),
+        "excerpts": lambda text: cutting.run({"query": text}),
+    }
+    times = {name: np.array(result.times) for name, result in race(systems, questions).items()}
+    bases = {"highlights": "search", "MMR": "search", "excerpts": "whole"}
+    extra = {name: float(np.median(times[name] - times[base])) for name, base in bases.items()}
+    report("added to a search, ms", **extra)
 
 
 def writes(kb: Collection, text: str) -> dict[str, Callable[[int], Any]]:
@@ -115,10 +137,12 @@ def commands(uri: str, question: str) -> None:
 
 
 def measure(kb: Collection, questions: list[str], simulated: bool) -> None:
-    room = 100_000 if simulated else 8_000
+    room = AMPLE_ROOM if simulated else TOOL_ROOM
     start = time.perf_counter()
     warm(kb, kb.encoder.encode_queries(questions))
     warming = time.perf_counter() - start
+    if not simulated:
+        added(kb, questions)
     for feature in FEATURES:
         if simulated and feature == "highlights":
             continue
@@ -142,7 +166,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         kb = Collection(options.uri or scratch, create=not options.uri)
         if not options.uri:
-            corpus = load(options.folder)
+            corpus = load(options.folder, first=1)
             shards = [{"shard": i % 1_000, "source": i // 5} for i in range(len(corpus.ids))]
             kb.add(corpus.texts, ids=corpus.ids, vectors=corpus.passages, metadatas=shards)
         questions = read_beir(options.folder, sample=QUESTIONS).queries.values()
