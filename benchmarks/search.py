@@ -165,21 +165,22 @@ class Benchmark:
         """LEMUR at its quickest, and then with the fewest reranked that reach colplug's overlap."""
         training = {"epochs": self.lemur_epochs, "trainsubsetsize": LEMUR_TRAINING_PASSAGES}
         index = peers.lemur(self.corpus, **training)
-        some = self.queries[:SLOW_QUERIES]
-        timings = []
-        for threads, backend in itertools.product(LEMUR_THREADS, LEMUR_BACKENDS):
-            index.call("use_threads", *threads)
-            timings.append((run(index.searcher(backend=backend), some).median, threads, backend))
-        _, threads, backend = min(timings)
-        index.call("use_threads", *threads)
-        trip = self.round_trip(index)
-        setting = f"{backend}, threads {threads}"
-        self.race_against("LEMUR", setting, index.searcher(backend=backend), trip)
-        for reranked in LEMUR_RERANKED:
-            search = index.searcher(backend=backend, reranked=reranked)
-            if overlap(run(search, self.queries).found, self.corpus.truth) >= self.overlap_at(1):
+        index.call("use_threads", 1, 1)
+        for enough in LEMUR_RERANKED:
+            found = run(index.searcher(backend="faiss SQ8", reranked=enough), self.queries).found
+            if overlap(found, self.corpus.truth) >= self.overlap_at(1):
                 break
-        self.race_against("LEMUR", f"{setting}, {reranked} reranked", search, trip)
+        for reranked in 0, enough:
+            timings = []
+            for threads, backend in itertools.product(LEMUR_THREADS, LEMUR_BACKENDS):
+                index.call("use_threads", *threads)
+                search = index.searcher(backend=backend, reranked=reranked)
+                median = run(search, self.queries[:SLOW_QUERIES]).median
+                timings.append((median, threads, backend, search))
+            _, threads, backend, search = min(timings)
+            index.call("use_threads", *threads)
+            setting = f"{backend}, threads {threads}, {reranked} reranked"
+            self.race_against("LEMUR", setting, search, self.round_trip(index))
 
     def against_exhaustive(self) -> None:
         exact = searcher(self.kb, exact=True)

@@ -147,7 +147,7 @@ def passage_words(text: str, wanted: Set[str] | None = None) -> list[Word]:
     words: list[Word] = []
     for found in (found for span in stretches for found in _WORD.finditer(plain.text, *span)):
         if found["unspaced"]:
-            words += _characters_and_pairs(found)
+            words += _characters_and_pairs(found, wanted)
         else:
             words.append(Word(found.start(), found.end(), list(_terms_of_word(found))))
     spans = plain.original_spans([word[:2] for word in words]).tolist()
@@ -160,14 +160,18 @@ def _stretches_with(wanted: Set[str], plain: str) -> list[tuple[int, int]]:
     start = 0
     for stretch in plain.split(" "):
         end = start + len(stretch)
-        if end - start > _LONGEST_REMEMBERED or not wanted.isdisjoint(_remembered_terms(stretch)):
+        terms = _remembered_terms(stretch) if end - start <= _LONGEST_REMEMBERED else None
+        if terms is None or not wanted.isdisjoint(terms):
             spans.append((start, end))
         start = end + 1
     return spans
 
 
 @functools.lru_cache(_REMEMBERED_WORDS)
-def _remembered_terms(stretch: str) -> tuple[str, ...]:
+def _remembered_terms(stretch: str) -> tuple[str, ...] | None:
+    """None in a script without spaces, where a stretch is no word and will hardly come again."""
+    if not stretch.isascii() and _CHARACTER.search(stretch):
+        return None
     return tuple(terms_of(stretch))
 
 
@@ -196,15 +200,17 @@ def _terms_of_word(found: regex.Match[str]) -> Iterable[Term]:
     return _terms_of_name(_POSSESSIVE.sub("", word) if "'" in word else word, 1.0)
 
 
-def _characters_and_pairs(run: regex.Match[str]) -> Iterator[Word]:
+def _characters_and_pairs(run: regex.Match[str], wanted: Set[str] | None = None) -> Iterator[Word]:
     text = run.string
     previous = None
-    for character in _CHARACTER.finditer(text, run.start(), run.end()):
-        start, end = character.span()
-        if previous is not None:
+    end = run.start()
+    for character in _CHARACTER.findall(text, run.start(), run.end()):
+        start, end = end, end + len(character)
+        if previous is not None and (wanted is None or text[previous:end] in wanted):
             yield Word(previous, end, [Term(text[previous:end], _PAIR_WEIGHT)])
-        is_word = _HAN.match(text, start) or character.span() == run.span()
-        yield Word(start, end, [Term(character[0], 1.0 if is_word else _SOUND_WEIGHT)])
+        if wanted is None or character in wanted:
+            is_word = _HAN.match(character) or (start, end) == run.span()
+            yield Word(start, end, [Term(character, 1.0 if is_word else _SOUND_WEIGHT)])
         previous = start
 
 
