@@ -6,7 +6,8 @@ import numpy as np
 
 from colplug.quantization.codec import Codec
 from colplug.quantization.ward import ward_labels
-from colplug.utils.arrays import Array, Ints, TokenVectors
+from colplug.simd.jit import inline, kernel
+from colplug.utils.arrays import Array, Floats, Ints, TokenVectors
 
 PAGE_VECTORS = 512
 PAGE_BYTES = 40_000
@@ -53,15 +54,35 @@ def page_labels(vectors: Array, count: int) -> Ints:
 
 def merge(vectors: Array, labels: Ints) -> TokenVectors:
     """One vector for each cluster: its mean, as long as its members are on average."""
-    vectors = vectors.astype(np.float32, copy=False)
-    sizes = np.bincount(labels)
-    in_order = vectors[np.argsort(labels, kind="stable")]
-    sums: TokenVectors = np.add.reduceat(in_order, np.cumsum(sizes) - sizes)
-    mean_lengths = np.bincount(labels, np.linalg.norm(vectors, axis=1)) / sizes
-    sum_lengths = np.maximum(np.linalg.norm(sums, axis=1), _SHORTEST)
-    sums *= (mean_lengths / sum_lengths)[:, None]
+    return _merge(np.ascontiguousarray(vectors, np.float32), labels, int(labels.max()) + 1)
+
+
+@kernel
+def _merge(vectors: Floats, labels: Ints, count: int) -> Floats:
+    """(count, dimension), from (n, dimension) vectors and their (n,) clusters."""
+    sums = np.zeros((count, vectors.shape[1]), np.float32)
+    lengths = np.zeros(count, np.float32)
+    sizes = np.zeros(count, np.float32)
+    for i, label in enumerate(labels):
+        for k in range(vectors.shape[1]):
+            sums[label, k] += vectors[i, k]
+        lengths[label] += _length(vectors, i)
+        sizes[label] += 1
+    for label in range(count):
+        scale = np.float32(lengths[label] / sizes[label] / max(_length(sums, label), _SHORTEST))
+        for k in range(vectors.shape[1]):
+            sums[label, k] *= scale
     return sums
 
 
+@inline
+def _length(vectors: Floats, row: int) -> float:
+    square = np.float32(0)
+    for k in range(vectors.shape[1]):
+        square += vectors[row, k] * vectors[row, k]
+    return float(np.sqrt(square))
+
+
 def _stretches(vectors: Array, longest: int) -> list[TokenVectors]:
-    return np.array_split(vectors.astype(np.float32), math.ceil(len(vectors) / longest))
+    count = math.ceil(len(vectors) / longest)
+    return np.array_split(vectors, count) if count > 1 else [vectors]
