@@ -67,13 +67,14 @@ def ndcg(kb: Collection, data: TestCollection, **options: Any) -> float:
 
 
 def vector_bytes(kb: Collection, data: TestCollection) -> int:
-    """On disk, with the search index, less what the same rows take with no vectors."""
+    """On disk, with the centroid index, less what the same rows take with no vectors."""
     bare = Collection(CACHE / "quality" / data.name, "text")
     nothing = [np.zeros((0, 1), np.float32)] * len(data.passages)
     bare.add(list(data.passages.values()), ids=list(data.passages), vectors=nothing)
     bare.optimize()
-    full, text = (info.table_bytes + info.index_bytes for info in (kb.info(), bare.info()))
-    return full - text
+    files = kb.internals.snapshot().table.backend.files()
+    index = sum(size for name, size in files.items() if name.startswith("index-"))
+    return kb.info().table_bytes - bare.info().table_bytes + index
 
 
 def report_row(label: str, figures: dict[str, float]) -> None:
