@@ -41,6 +41,7 @@ def test_an_example_gives_its_answer(script, tmp_path, request):
     [
         ("README.md", "returns within thirty days if broken\n" * 3),
         ("docs/collection.md", "returns 0."),
+        ("docs/deployment.md", "1\n"),
         ("docs/encoder.md", "(32, 128) (10, 128)"),
     ],
 )
