@@ -11,7 +11,7 @@ import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from colplug.simd.jit import brief_kernel, helper, inline
-from colplug.simd.vector import Pointer, at, prefetch
+from colplug.simd.vector import Pointer, at
 from colplug.utils.arrays import Array, Ints, offsets_of
 
 _CODE_POINTS = 0x110000
@@ -168,7 +168,7 @@ def _tokenize(
     size = 0
     least_kind = previous = _Kind.SPACE.value
     for place, point in enumerate(points):
-        kind = np.int64(kinds[point])
+        kind = int(np.int64(kinds[point]))
         least_kind = min(least_kind, kind)
         if kind >= _Kind.ALONE.value:
             read[size] = read_as[point]
@@ -177,12 +177,6 @@ def _tokenize(
             size += 1
         if kind != _Kind.DROPPED.value:
             previous = kind
-
-    # Most words are one piece. Asking for all their slots now lets the waits for memory overlap.
-    key = _OPENING_SEED
-    for i in range(size):
-        key = _extended(_OPENING_SEED if opens_word[i] else key, read[i])
-        prefetch(table, np.int64(key) & (len(table) - 1) * opens_word[i + 1])
 
     ids = np.empty(size, np.int64)
     offsets = np.empty((size, 2), np.int64)
@@ -205,7 +199,7 @@ def _tokenize(
             token = _ABSENT
             while length:
                 slot = _slot_of(prefixes[length - 1], at(table, 0), len(table))
-                token = np.int64(table[slot] & _ID_MASK) - 1
+                token = int(np.int64(table[slot] & _ID_MASK)) - 1
                 if token != _ABSENT:
                     break
                 length -= 1

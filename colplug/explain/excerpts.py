@@ -108,7 +108,7 @@ class Tokens:
 
     @property
     def is_empty(self) -> bool:
-        return not self.similarities.size or self.positions.max() < 0
+        return not self.similarities.size or int(self.positions.max()) < 0
 
     @staticmethod
     def of_words(positions: Ints, weights: Floats) -> Tokens:

@@ -29,7 +29,7 @@ def merge_alike(query: Floats) -> Floats:
         return query
     dots = np.empty((tokens, tokens), np.float32)
     lengths = np.empty(tokens, np.float32)
-    square_of_sum = 0.0
+    square_of_sum = np.float64(0)
     for a in range(tokens):
         for b in range(a + 1):
             dot = np.float32(0)

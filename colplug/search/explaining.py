@@ -103,7 +103,7 @@ def _query_tokens(
     scored = formula.query
     if scored is None or encoder is None or question.text is None:
         return None
-    lengths = np.maximum(formula.token_weights, _LEAST_WEIGHT)
+    lengths: Floats = np.maximum(formula.token_weights, _LEAST_WEIGHT)
     return QueryTokens(
         text=question.text,
         vectors=scored.vectors[: scored.tokens] / lengths[:, None],
@@ -119,8 +119,7 @@ def _contributions(query: QueryTokens, formula: ScoreFormula, passage: PassageTo
         return np.full(count, (formula.padding_score or 0.0) / count, np.float32)
     similarities = passage.best_similarities(float_panels(query.vectors.T))[:count]
     weighted = formula.token_weights * similarities
-    contributions: Floats = (weighted - formula.token_baselines) / np.float32(count)
-    return contributions
+    return np.asarray((weighted - formula.token_baselines) / count, np.float32)
 
 
 def _passages(
