@@ -8,11 +8,12 @@ No LAPACK routine is called, as each would spin up threads beside the kernels'.
 """
 
 import bisect
+from typing import NamedTuple
 
 import numpy as np
 
 from colplug.quantization.factors import DIRECTION_BYTES, GAIN_STEP, GAIN_ZERO, MARK, RUN
-from colplug.simd.tiles import LANES, TINY, float_panels, multiply, padded
+from colplug.simd.tiles import LANES, TINY, float_panels, multiply, round_up
 from colplug.utils.arrays import Array, Bytes, Floats, Ints
 
 _BITS = np.arange(1, 9)
@@ -23,37 +24,47 @@ _RANGES = np.geomspace(0.3, 1, 9)  # What the levels may span, as a share of the
 _MAX_RANK = 128
 _POWER_ROUNDS = 4
 _FITTING_ROUNDS = 3
+_REFITS = 2
 _NOTHING_NEW = 1e-20  # As a share of a row's squared length.
+
+
+class _Rounded(NamedTuple):
+    """One side of the product, with a row for each direction."""
+
+    codes: Bytes
+    steps: Floats
+    values: Floats  # What the codes stand for.
 
 
 def factor(patches: Floats, mean: Floats, rows: int, row_bytes: int) -> Bytes | None:
     """(a multiple of 128, size) rotated patches as (rows, row_bytes), or `None` if none fit."""
     residuals = patches - mean
     variances, directions = _principal_directions(residuals)
-    directions = padded(directions, 1, RUN)
+    size = round_up(len(mean), RUN)
     room = (rows - 1) * row_bytes - len(patches)
-    basis_bits, weight_bits = _share_out_bits(variances, directions.shape[1], len(patches), room)
+    basis_bits, weight_bits = _share_out_bits(variances, size, len(patches), room)
     if not len(basis_bits):
         return None
 
-    basis_codes, basis_levels, basis_steps = _quantize(directions[: len(basis_bits)], basis_bits)
-    basis = basis_levels[:, : len(mean)] * basis_steps[:, None]
-    weights = _fit_weights(basis, residuals)
-    weight_codes, weight_levels, weight_steps = _quantize(weights, weight_bits)
-    decoded = _product(weight_levels.T * weight_steps, basis) + mean
+    basis = _quantize(directions[: len(basis_bits)], basis_bits)
+    weights = _quantize(_fit(basis.values, residuals), weight_bits)
+    for _ in range(_REFITS):  # Each side makes up for some of the other's rounding.
+        basis = _quantize(_fit(weights.values, residuals.T), basis_bits)
+        weights = _quantize(_fit(basis.values, residuals), weight_bits)
+    decoded = _product(weights.values.T, basis.values) + mean
     gains = np.linalg.norm(patches, axis=1) / np.maximum(np.linalg.norm(decoded, axis=1), TINY)
 
     parts = [
-        (basis_steps * weight_steps).astype("<f4").view(np.uint8),
+        (basis.steps * weights.steps).astype("<f4").view(np.uint8),
         basis_bits,
         weight_bits,
         np.rint((gains - 1) / GAIN_STEP + GAIN_ZERO).clip(0, 255),
-        *map(_blocks, basis_codes, basis_bits, strict=True),
-        *map(_blocks, weight_codes, weight_bits, strict=True),
+        *map(_blocks, basis.codes, basis_bits, strict=True),
+        *map(_blocks, weights.codes, weight_bits, strict=True),
     ]
     body = np.concatenate(parts).astype(np.uint8)
     page = np.zeros((rows, row_bytes), np.uint8)
-    header = np.array([len(patches), len(basis)], "<u2").view(np.uint8)
+    header = np.array([len(patches), len(basis_bits)], "<u2").view(np.uint8)
     page[0, : len(header)] = header
     page[0, -1] = MARK
     page[1:].ravel()[: len(body)] = body
@@ -90,17 +101,18 @@ def _orthonormal(rows: Floats) -> Floats:
     return done.astype(np.float32)
 
 
-def _fit_weights(basis: Floats, residuals: Floats) -> Floats:
-    """(rank, patches) least-squares weights, which make up for some of the basis's rounding.
+def _fit(rows: Floats, targets: Floats) -> Floats:
+    """The (rows, targets) weights by which the rows best add up to each target.
 
-    The basis is nearly orthogonal, so a few rounds of Gauss-Seidel suffice.
+    The rows are nearly orthogonal, so a few rounds of Gauss-Seidel suffice.
     """
-    gram = _product(basis, basis.T)
-    dots = _product(basis, residuals.T)
+    gram = _product(rows, rows.T)
+    dots = _product(targets, rows.T).T.copy()
     weights = np.zeros_like(dots)
     for _ in range(_FITTING_ROUNDS):
-        for k, row in enumerate(gram):
-            weights[k] += (dots[k] - np.einsum("k,kt->t", row, weights)) / row[k]
+        for k, overlaps in enumerate(gram):
+            left = dots[k] - np.einsum("k,kt->t", overlaps, weights)
+            weights[k] += left / max(overlaps[k], TINY)
     return weights
 
 
@@ -126,8 +138,8 @@ def _share_out_bits(variances: Array, size: int, patches: int, room: int) -> tup
     return at_price(_PRICES[cheapest])
 
 
-def _quantize(values: Array, bits: Ints) -> tuple[Bytes, Floats, Floats]:
-    """Round each row to evenly spaced levels. Returns the codes, the levels and the steps."""
+def _quantize(values: Array, bits: Ints) -> _Rounded:
+    """Round each row to evenly spaced levels."""
     values = values.astype(np.float32)
     middles = ((2.0**bits - 1) / 2).astype(np.float32)[:, None]
     widest = np.maximum(np.abs(values).max(1, keepdims=True), TINY) / (middles + 0.5)
@@ -140,11 +152,13 @@ def _quantize(values: Array, bits: Ints) -> tuple[Bytes, Floats, Floats]:
     errors = [np.square(levels_at(steps) * steps - values).sum(1) for steps in tried]
     steps = tried[np.argmin(errors, axis=0), np.arange(len(values))]
     levels = levels_at(steps)
-    return (levels + middles).astype(np.uint8), levels, steps[:, 0]
+    return _Rounded((levels + middles).astype(np.uint8), steps[:, 0], levels * steps)
 
 
 def _blocks(codes: Bytes, bits: int) -> Bytes:
     """One direction's codes as they are stored."""
-    runs = codes.reshape(-1, 1, RUN // LANES, LANES)
+    whole_runs = np.zeros(round_up(len(codes), RUN), np.uint8)
+    whole_runs[: len(codes)] = codes
+    runs = whole_runs.reshape(-1, 1, RUN // LANES, LANES)
     each_bit = runs >> np.arange(bits, dtype=np.uint8)[::-1, None, None] & 1
     return np.packbits(each_bit, axis=2, bitorder="little").ravel()

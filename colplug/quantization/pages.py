@@ -24,22 +24,25 @@ def pack_page(vectors: Array, rows: int, codec: Codec) -> Packed:
         return pooled
 
     rotated = codec.rotate(vectors)
-    fine = _leaders_first(page_labels(vectors, count), coarse)
+    pooled_errors = np.square(codec.unpack(pooled)[coarse] - rotated).sum(1)
+    fine = _leaders_first(page_labels(vectors, count), coarse, pooled_errors)
     factored = _factored(merge(rotated, fine), pooled, codec)
     if factored is None:
         return pooled
     factored_error = np.square(codec.vectors_of(factored, 0)[fine] - rotated).sum()
-    pooled_error = np.square(codec.unpack(pooled)[coarse] - rotated).sum()
-    return factored if factored_error < _WORTHWHILE * pooled_error else pooled
+    return factored if factored_error < _WORTHWHILE * pooled_errors.sum() else pooled
 
 
-def _leaders_first(fine: Ints, coarse: Ints) -> Ints:
-    """The fine labels, numbered anew so that the first ones lie in different coarse clusters.
+def _leaders_first(fine: Ints, coarse: Ints, distances: Floats) -> Ints:
+    """The fine labels, numbered anew so that the middle one of each coarse cluster comes first.
 
-    The index describes a factored page by its first patches.
+    The index describes a factored page by its first patches. `distances` are each patch's from
+    the mean of its coarse cluster.
     """
+    nearest_first = np.argsort(distances)
+    leaders = nearest_first[np.unique(coarse[nearest_first], return_index=True)[1]]
     follows = np.ones(fine.max() + 1, bool)
-    follows[fine[np.unique(coarse, return_index=True)[1]]] = False
+    follows[fine[leaders]] = False
     return np.argsort(np.argsort(follows, kind="stable"))[fine]
 
 
