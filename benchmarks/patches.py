@@ -76,9 +76,11 @@ def rescan(page: Image.Image, rng: np.random.Generator) -> Image.Image:
     return as_jpeg(Image.fromarray(noisy.clip(0, 255).astype(np.uint8)), quality=50).open()
 
 
-def queries_for(pages: list[StoredImage], dino: Dino) -> dict[str, list[tuple[str, TokenVectors]]]:
+def queries_for(
+    pages: list[StoredImage], dino: Dino, seed: int
+) -> dict[str, list[tuple[str, TokenVectors]]]:
     """For each kind of query: the id of the page that it was made from, and its vectors."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     crops: list[tuple[str, TokenVectors]] = []
     while len(crops) < CROPS:
         number = rng.integers(len(pages))
@@ -107,7 +109,9 @@ def cached_truth(queries: list[TokenVectors], vectors: list[TokenVectors]) -> li
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    files = sorted(parser.parse_args().folder.glob("*.pdf"))
+    parser.add_argument("--seed", type=int, default=0, help="for other crops and rescans")
+    options = parser.parse_args()
+    files = sorted(options.folder.glob("*.pdf"))
     report_machine()
     shelf = ImageShelf()
     pages = [page for file in files for page in render(file, shelf)]
@@ -118,10 +122,9 @@ def main() -> None:
     for name, kb in tables.items():
         kb.add_images(pages, ids=map(str, range(len(pages))), vectors=vectors)
         codec = kb.internals.snapshot().table.codec
-        vectors_a_page = kb.info().vectors / len(pages)
-        report(name, vectors_a_page=vectors_a_page, kB=vectors_a_page * codec.row_bytes / 1e3)
+        report(name, kB_a_page=kb.info().vectors * codec.row_bytes / len(pages) / 1e3)
 
-    for kind, pairs in queries_for(pages, dino).items():
+    for kind, pairs in queries_for(pages, dino, options.seed).items():
         wanted, queries = map(list, zip(*pairs, strict=True))
         truth = cached_truth(queries, vectors)
         rates = {f"hit_rate_at_{k}": hit_rate(wanted, truth, k) for k in (1, 10)}
