@@ -281,6 +281,7 @@ def test_nothing_is_left_or_written_after_erasing(uri, root, erase):
         kb.delete(map(str, range(0, COUNT, 10)))
     getattr(kb, erase)()
     assert not files(root)
+    assert root.exists() == (erase == "optimize")
     segments = late.caches.segments
     with pytest.raises(StaleError), segments.building():
         segments.write("passages", (), late, {"stamps": late.stamps})
@@ -316,7 +317,7 @@ def test_the_files_are_private_and_an_open_folder_is_not_used(uri, root, caplog)
     kb = warmed(uri)
     assert answers(kb) == expected
     assert not in_use(kb)
-    assert "closed to all others" in caplog.text
+    assert "not writable by others" in caplog.text
 
 
 def test_the_folders_of_tables_that_are_gone_or_forgotten_are_removed(original, tmp_path, root):

@@ -51,21 +51,21 @@ def with_copies(folder: Path) -> list[Path]:
 
 
 def is_private(root: Path) -> bool:
-    """Whether the folder is there, is this user's own, and is not open to everyone."""
+    """Whether the folder is there, is this user's own, and does not let just anyone add a file."""
     try:
         status = root.stat()
     except OSError:
         return False
     if not hasattr(os, "geteuid"):
         return True
-    return status.st_uid == os.geteuid() and not status.st_mode & stat.S_IRWXO
+    return status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWOTH
 
 
 def create(folder: Path, location: str) -> None:
     """Make a table's folder, if it is not there."""
     folder.parent.mkdir(_PRIVATE, parents=True, exist_ok=True)
     if not is_private(folder.parent):
-        raise PermissionError(f"{folder.parent} must be this user's, and closed to all others.")
+        raise PermissionError(f"{folder.parent} must be this user's, and not writable by others.")
     folder.mkdir(_PRIVATE, exist_ok=True)
     with contextlib.suppress(FileExistsError), (folder / _LOCATION).open("xb") as file:
         file.write(os.fsencode(location))
@@ -106,6 +106,13 @@ def remove_marked(folder: Path) -> bool:
 
 def _markers(folder: Path) -> list[Path]:
     return list(folder.glob(f"*{_REMOVED}"))
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove a table's folder, and the one that holds it if that is then empty."""
+    shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        folder.parent.rmdir()
 
 
 def check_room(folder: Path, size: int) -> None:

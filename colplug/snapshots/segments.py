@@ -36,6 +36,7 @@ RETRY_SECONDS = 60.0  # After a failure to write.
 _LOCK_POLL = 0.05
 _LOCK_PATIENCE = 120.0  # Seconds to wait for another builder that shows no progress.
 _WATCHING_SHARE = 0.01  # Of the time, what looking for altered files may take.
+_LONGEST_PAUSE = 0.1  # Seconds between two such looks.
 
 
 def numbers_of(path: Path) -> list[int]:
@@ -61,7 +62,7 @@ class Segments:
         return time.monotonic() >= self._writable_from
 
     def listed(self, kind: str) -> list[Path]:
-        """The files of one kind, such as "vectors"."""
+        """The files of one kind, such as "passages"."""
         if not (self._location and store.is_private(self._folder.parent)):
             return []
         store.note_use(self._folder)
@@ -78,17 +79,15 @@ class Segments:
             segment = MappedSegment(path, self._owner + path.stem, private=growable)
         except FileNotFoundError:
             return None
-        except (OSError, ValueError) as error:
+        except (PermissionError, ValueError) as error:
             logger.warning("Rebuilding a damaged segment: %s.", str(error))
-            is_damaged = isinstance(error, ValueError | PermissionError)
-        else:
-            self._mapped.add(segment)
-            return segment
-        if is_damaged:
             store.remove(path)
-        else:  # There may be no memory to map it in. Another copy would do no better.
-            self._writable_from = time.monotonic() + RETRY_SECONDS
-        return None
+            return None
+        except OSError as error:  # There may be no memory to map it in. A copy would do no better.
+            self._give_up_for_now(error)
+            return None
+        self._mapped.add(segment)
+        return segment
 
     def was_altered(self) -> bool:
         """Whether a mapped file has been changed in place, so that it must be read no more."""
@@ -96,7 +95,8 @@ class Segments:
             return False
         if any(segment.was_altered() for segment in self._mapped):
             return True
-        self._next_watch = start + (time.monotonic() - start) / _WATCHING_SHARE
+        pause = (time.monotonic() - start) / _WATCHING_SHARE
+        self._next_watch = start + min(pause, _LONGEST_PAUSE)
         return False
 
     def discard(self, path: Path, slots: Slots) -> None:
@@ -145,10 +145,13 @@ class Segments:
         except StorageError:  # That is the table's, not this machine's.
             raise
         except OSError as error:
-            level = logging.DEBUG if self._writable_from else logging.WARNING
-            reason = str(error)  # The error itself would keep a whole segment in memory.
-            logger.log(level, "No segments can be written, so workers share nothing: %s", reason)
-            self._writable_from = time.monotonic() + RETRY_SECONDS
+            self._give_up_for_now(error)
+
+    def _give_up_for_now(self, error: OSError) -> None:
+        level = logging.DEBUG if self._writable_from else logging.WARNING
+        reason = str(error)  # The error itself would keep a whole segment in memory.
+        logger.log(level, "No segments can be kept, so workers share nothing: %s", reason)
+        self._writable_from = time.monotonic() + RETRY_SECONDS
 
     def check_room(self, size: int) -> None:
         """Raise `OSError` if so many more bytes would crowd the disk."""
@@ -193,7 +196,11 @@ class Segments:
             for path in store.files(folder, store.SEGMENT):
                 if not _holds_only(path, live_stamps):
                     store.remove(path)
-        return all([store.remove_marked(folder) for folder in folders])  # noqa: C419
+        left = [folder for folder in folders if not store.remove_marked(folder)]
+        if not (left or len(live_stamps)):
+            for folder in folders:
+                store.remove_folder(folder)
+        return not left
 
 
 def is_worn(segment: MappedSegment, slots: Slots) -> bool:
