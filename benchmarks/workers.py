@@ -2,6 +2,8 @@
 
 It uses a table of `benchmarks.scale`, and first removes its segments. Each worker is a new process
 that warms the collection, answers queries, and loads the model to answer questions. Linux only.
+
+Workers import this file, so the heavier benchmarks are imported only where they are used.
 """
 
 import argparse
@@ -13,10 +15,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from benchmarks.deployment import megabytes
 from benchmarks.measure import folder_bytes, report, report_machine, run, searcher, timed
-from benchmarks.scale import segments_of, table_of
-from benchmarks.simulation import Simulation
 from colplug import Collection
 from colplug.utils.arrays import Array
 
@@ -54,6 +53,8 @@ class Worker:
 
     def megabytes(self, field: str) -> float:
         """`Pss` counts a shared page in equal parts to those that share it."""
+        from benchmarks.deployment import megabytes
+
         return megabytes(self._process.pid or 0, field)
 
     def close(self) -> None:
@@ -94,6 +95,9 @@ def serve(folder: Path, segments: Path, queries: list[Array], questions: list[st
 
 
 def main() -> None:
+    from benchmarks.scale import segments_of, table_of
+    from benchmarks.simulation import Simulation
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a BEIR folder of at least 10,000 passages")
     parser.add_argument("work", type=Path)

@@ -18,6 +18,7 @@ import numpy as np
 from colplug.simd.tiles import round_up
 from colplug.snapshots.segment_file import MappedSegment
 from colplug.utils.arrays import Bytes, GrowableArray, Ints, offsets_of
+from colplug.utils.parallel import spread
 
 RECORDS = "records"  # A segment's first array: (rows, the bytes of a stored token).
 _HUGE_PAGE = 2 << 20
@@ -102,10 +103,10 @@ if sys.platform != "win32":
             flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0)
             self._addresses = mmap.mmap(-1, end, flags)
             everything = np.frombuffer(self._addresses, np.uint8)
-            for segment, offset, size in zip(segments, offsets, sizes, strict=True):
-                _map_over(everything[offset : offset + size], segment)
-            for segment in segments:  # Or its pages would count twice as resident.
-                segment.mapping.madvise(mmap.MADV_DONTNEED)
+            parts = [
+                everything[offset:][:size] for offset, size in zip(offsets, sizes, strict=True)
+            ]
+            spread(lambda i: _map_over(parts[i], segments[i]), range(len(segments)))
             super().__init__(everything.reshape(-1, row_bytes))
             self.truncate(tail // row_bytes)
             self.firsts: Sequence[int] = (np.add(offsets, headers) // row_bytes).tolist()
@@ -142,3 +143,4 @@ if sys.platform != "win32":
             if libc_mmap(*where, *how, file.fileno(), ctypes.c_int64(0)) != address:
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         place[:: mmap.PAGESIZE].sum()  # Reading each page now spares searches the faults.
+        segment.mapping.madvise(mmap.MADV_DONTNEED)  # Or its pages would count twice as resident.

@@ -1,5 +1,6 @@
 """Which segments hold a table's vectors and rows. Each has the live rows of one range of stamps."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,9 +15,11 @@ from colplug.snapshots.segment_file import MappedSegment
 from colplug.snapshots.segments import Segments, is_worn, lacks_rows, span_of
 from colplug.snapshots.slots import Slots
 from colplug.utils.arrays import Array, Ints, offsets_of
+from colplug.utils.parallel import spread
 
 SEGMENT_BYTES = 256 << 20  # About a second's work, which is what a kill or a deletion can cost.
 _KIND = "passages"
+_FILES_A_STEP = 8  # Checked on all cores, while a fork or an exit waits.
 
 
 class PassageSegments:
@@ -49,10 +52,11 @@ class PassageSegments:
     def _usable(self, slots: Slots) -> list[MappedSegment]:
         """The folder's sound segments that suit this version, ascending. The others are removed."""
         known = self._checked
-        self._checked = checked = {
-            path: known.get(path) or self._segments.open(path)
-            for path in self._segments.listed(_KIND)
-        }
+        checked = {path: known.get(path) for path in self._segments.listed(_KIND)}
+        new = [path for path, segment in checked.items() if segment is None]
+        for paths in itertools.batched(new, _FILES_A_STEP, strict=False):
+            checked.update(zip(paths, spread(self._segments.open, paths), strict=True))
+        self._checked = checked
         kept: list[MappedSegment] = []
         for segment in sorted(filter(None, checked.values()), key=_widest_first):
             overlaps = bool(kept) and segment.first_stamp <= kept[-1].last_stamp
