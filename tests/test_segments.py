@@ -332,7 +332,7 @@ def test_the_folders_of_tables_that_are_gone_or_forgotten_are_removed(original, 
     assert gone.exists() and replaced.exists()
     other = Collection(tmp_path / "replaced")
     add(other, [0])
-    other.search(QUERIES[0])
+    other.warm()
     assert list(root.iterdir()) == [kept]
 
 
