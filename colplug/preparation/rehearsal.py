@@ -25,6 +25,7 @@ _FILLER_TOKENS = 8
 _FILLERS = 2 * EXHAUSTIVE_VECTORS // _FILLER_TOKENS  # Enough for both indexes to be saved.
 _LEAST_EFFORT = 0.01  # It narrows a small table down by the steps that a very large one takes.
 _POOL_FACTOR = 1.5
+_EXCERPT_CHARACTERS = 80
 
 
 def rehearse_model(model: TextModel) -> None:
@@ -79,5 +80,5 @@ def _search(kb: Collection) -> None:
             kb.search(query, mode=mode, effort=_LEAST_EFFORT)
             kb.search(query, mode=mode, filter={"part": 1})
             kb.search_mmr(query, mode=mode)
-            kb.explain(query, "0", mode=mode)
+            kb.explain(query, "0", mode=mode).best_part(_EXCERPT_CHARACTERS)
         kb.search_many(_QUERIES, mode=mode, exact=True)
