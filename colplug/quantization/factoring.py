@@ -54,7 +54,7 @@ def factor(patches: Floats, mean: Floats, rows: int, row_bytes: int) -> Bytes | 
     decoded = _product(weights.values.T, basis.values) + mean
     gains = np.linalg.norm(patches, axis=1) / np.maximum(np.linalg.norm(decoded, axis=1), TINY)
 
-    parts = [
+    parts: list[Array] = [
         (basis.steps * weights.steps).astype("<f4").view(np.uint8),
         basis_bits,
         weight_bits,

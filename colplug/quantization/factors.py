@@ -56,7 +56,7 @@ def _fits(page: Pointer, rows: int, row_bytes: int, size: int) -> bool:
         return False
     bits = at(page, row_bytes + _STEP_BYTES * rank)
     for k in range(rank):
-        room -= (np.int64(bits[k]) * _padded(size) + np.int64(bits[rank + k]) * patches) // 8
+        room -= (bits[k] * _padded(size) + bits[rank + k] * patches) // 8
     return room >= 0
 
 
