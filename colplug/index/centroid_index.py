@@ -153,13 +153,13 @@ class CentroidIndex(PerSlot):
         """The arrays, with just the live rows."""
         self.catch_up(slots)
         live = self._numbering.by_row(slots.live)
-        entries, offsets, *by_row = self._passages()
+        entries, offsets, means, mean_steps, signatures = self._passages()
         counts = np.diff(offsets[: len(live) + 1])
         kept = slice(None) if live.all() else live
         return IndexedPassages(
             _kept_runs(entries[: offsets[len(live)]], counts, live),
             offsets_of(counts[kept]),
-            *(array[: len(live)][kept] for array in by_row),
+            *(array[: len(live)][kept] for array in (means, mean_steps, signatures)),
         )
 
     @staticmethod

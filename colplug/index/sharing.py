@@ -4,6 +4,7 @@ It has all that the file beside the table leaves out to stay small, so nothing i
 opening. Its key is the index's, as `lifecycle` makes them.
 """
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,8 @@ class IndexKey(NamedTuple):
     vector_count: int  # At training.
 
 
-class KeyedIndex(NamedTuple):
+@dataclass(frozen=True)
+class KeyedIndex:
     """An index in this process, and its key when it was trained or loaded."""
 
     key: IndexKey
