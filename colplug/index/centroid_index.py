@@ -159,7 +159,9 @@ class CentroidIndex(PerSlot):
         return IndexedPassages(
             _kept_runs(entries[: offsets[len(live)]], counts, live),
             offsets_of(counts[kept]),
-            *(array[: len(live)][kept] for array in (means, mean_steps, signatures)),
+            means[: len(live)][kept],
+            mean_steps[: len(live)][kept],
+            signatures[: len(live)][kept],
         )
 
     @staticmethod
