@@ -12,7 +12,8 @@ import numba
 import numpy as np
 
 from colplug.simd.features import FEATURES
-from colplug.simd.tiles import GROUP_BYTES, LANES, TILE_ROWS, TILES
+from colplug.simd.panels import GROUP_BYTES, LANES
+from colplug.simd.tiles import TILE_ROWS, TILES
 from colplug.simd.vector import at, store
 
 PRODUCTS = {"vpmaddubsw": 32, "vpdpbusd": 64, "sdot": 16, "usmmla": 32, "mul": 8, "pmullw": 8}

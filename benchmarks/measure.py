@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from colplug import Collection
-from colplug.utils.parallel import cores
+from colplug.utils.cores import cores
 
 type Searcher = Callable[[Any], list[str]]
 """A query to the ids of the best passages."""

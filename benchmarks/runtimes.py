@@ -21,7 +21,7 @@ from colplug.encoding.protocol import DEFAULT_OVERLAP, DEFAULT_WINDOW
 from colplug.encoding.runtime import Loader
 from colplug.encoding.windows import Splitter, Task, Window, WindowSize
 from colplug.utils.arrays import Array, TokenVectors
-from colplug.utils.parallel import cores
+from colplug.utils.cores import cores
 
 GRAPHS = CACHE / "graphs"
 QUERY_TOKENS = 32

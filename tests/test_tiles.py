@@ -4,8 +4,9 @@ import numba
 import numpy as np
 import pytest
 
-from colplug.simd import features, tiles
-from colplug.simd.tiles import LANES, ROW_ZERO, TILE_ROWS
+from colplug.simd import features, panels, tiles
+from colplug.simd.panels import LANES, ROW_ZERO
+from colplug.simd.tiles import TILE_ROWS
 from colplug.simd.vector import at, store
 
 RUNNABLE = [name for name in tiles.TILES if name is None or name in features.FEATURES]
@@ -20,10 +21,10 @@ def test_each_tile_gives_the_exact_products(feature):
         """It rounds `columns` in place, and writes both as the tile reads them."""
         width = rows.shape[1]
         for r in range(TILE_ROWS):
-            tiles.quantize_row(at(rows, r * width), width, at(row_bytes, r * width))
+            panels.quantize_row(at(rows, r * width), width, at(row_bytes, r * width))
         for c in range(LANES):
             column = at(columns, c * width)
-            steps[c] = tiles.quantize_column(column, width, np.float32(0), at(panel, 0), c)
+            steps[c] = panels.quantize_column(column, width, np.float32(0), at(panel, 0), c)
         sums = tile(at(row_bytes, 0), width, at(panel, 0), at(panel, 0))
         for r in range(TILE_ROWS):
             store(out, r * LANES, sums[r])
@@ -34,7 +35,7 @@ def test_each_tile_gives_the_exact_products(feature):
         for draw in (rng.standard_normal, np.ones, lambda shape: rng.standard_cauchy(shape)):
             rows, columns = (draw((n, width)).astype(np.float32) for n in (TILE_ROWS, LANES))
             row_bytes = np.empty(rows.shape, np.uint8)
-            panel = np.empty(width // tiles.GROUP * tiles.GROUP_BYTES, np.int8)
+            panel = np.empty(width // panels.GROUP * panels.GROUP_BYTES, np.int8)
             steps = np.empty(LANES, np.float32)
             out = np.empty((TILE_ROWS, LANES), np.int32)
             multiply(rows, columns, row_bytes, panel, steps, out)

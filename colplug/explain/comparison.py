@@ -7,8 +7,10 @@ so `compare` works out their similarities a block at a time.
 import numpy as np
 
 from colplug.scoring import NO_MATCH
+from colplug.simd.float_tiles import matmul
 from colplug.simd.jit import brief_kernel, helper, kernel
-from colplug.simd.tiles import LANES, LOWEST, matmul
+from colplug.simd.panels import LANES
+from colplug.simd.tiles import LOWEST
 from colplug.simd.vector import at, load, maximum, minimum, retype, splat, store, total
 from colplug.utils.arrays import Array, Floats, Ints
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from colplug.explain.comparison import CELLS, best_cell
-from colplug.simd.tiles import float_panels, multiply
+from colplug.simd.float_tiles import float_panels, multiply
 from colplug.utils.arrays import Floats, Ints
 
 type Span = tuple[int, int]

@@ -11,8 +11,8 @@ from colplug.explain.excerpts import Tokens, query_panels, tidy_span, words_of
 from colplug.explain.highlights import Vote, highlights_of
 from colplug.explain.matches import Match
 from colplug.passages import Highlight
+from colplug.simd.float_tiles import float_panels, multiply
 from colplug.simd.jit import brief_kernel
-from colplug.simd.tiles import float_panels, multiply
 from colplug.storage.rows import Row
 from colplug.utils.arrays import Array, Floats, Ints
 

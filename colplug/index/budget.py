@@ -6,7 +6,7 @@ up to a million passages with `benchmarks.scale`.
 
 from typing import NamedTuple
 
-from colplug.utils.parallel import cores
+from colplug.utils.cores import cores
 
 EXHAUSTIVE_VECTORS = 30_000  # Up to here, scoring every passage is as quick as using an index.
 

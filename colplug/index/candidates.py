@@ -28,7 +28,7 @@ from colplug.index.shortlist import Shortlist, choose_shortlist, descending
 from colplug.index.top import highest
 from colplug.quantization.maxsim import QUERY_BLOCK, PreparedQuery, prepare_for_estimates
 from colplug.simd.jit import helper, kernel
-from colplug.simd.tiles import LANES
+from colplug.simd.panels import LANES
 from colplug.simd.vector import at
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, Mask
 from colplug.utils.parallel import in_parts

@@ -17,7 +17,7 @@ from colplug.index.postings import InvertedLists
 from colplug.index.shortlist import Shortlist, signatures_of
 from colplug.quantization.codec import even_parts
 from colplug.quantization.maxsim import PreparedQuery
-from colplug.simd.tiles import ROW_ZERO
+from colplug.simd.panels import ROW_ZERO
 from colplug.snapshots.cache import Cache
 from colplug.snapshots.derived_files import SavedRows, match_saved
 from colplug.snapshots.loaded import READ_ROWS, READ_VECTORS

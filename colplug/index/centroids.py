@@ -14,7 +14,7 @@ from colplug.index.kmeans import QuantizedRows, TwoLevelKMeans, train
 from colplug.index.postings import CENTROID_BLOCK
 from colplug.quantization.codec import Codec, Packed, centre, even_parts
 from colplug.simd.jit import kernel
-from colplug.simd.tiles import GROUP, ROW_ZERO, padded, round_up
+from colplug.simd.panels import GROUP, ROW_ZERO, padded, round_up
 from colplug.snapshots.cache import Cache
 from colplug.snapshots.slots import Slots
 from colplug.utils.arrays import (

@@ -13,7 +13,8 @@ import numpy as np
 
 from colplug.quantization.maxsim import QUERY_BLOCK
 from colplug.simd.jit import helper, inline, kernel
-from colplug.simd.tiles import LANES, TILE_ROWS, centred, int8_tile
+from colplug.simd.panels import LANES, centred
+from colplug.simd.tiles import TILE_ROWS, int8_tile
 from colplug.simd.vector import (
     Pointer,
     at,

@@ -9,19 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from colplug.simd.jit import kernel
-from colplug.simd.tiles import (
+from colplug.simd.panels import (
     GROUP,
     LANES,
-    LOWEST,
     ROW_ZERO,
-    TILE_ROWS,
     TINY,
     centred,
     int8_panels,
-    int8_tile,
     quantize_row,
     round_up,
 )
+from colplug.simd.tiles import LOWEST, TILE_ROWS, int8_tile
 from colplug.simd.vector import at, largest, load, maximum, prefetch, retype, splat, store, total
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, aligned_zeros, offsets_of
 from colplug.utils.parallel import spread

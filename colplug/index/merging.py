@@ -8,7 +8,7 @@ estimate. Candidates are still scored with the whole query.
 import numpy as np
 
 from colplug.simd.jit import brief_kernel, helper
-from colplug.simd.tiles import LANES
+from colplug.simd.panels import LANES
 from colplug.utils.arrays import Floats
 
 _MOST_VECTORS = 4 * LANES  # The work grows with the cube of their number.

@@ -12,7 +12,7 @@ import numpy as np
 
 from colplug.index.budget import SearchBudget
 from colplug.simd.jit import helper, inline, kernel
-from colplug.simd.tiles import ROW_ZERO
+from colplug.simd.panels import ROW_ZERO
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, Mask
 
 SIGNATURE_BITS = 128

@@ -20,8 +20,9 @@ from colplug.quantization.levels import quantize_residuals
 from colplug.quantization.signs import SUMMED_BYTES
 from colplug.quantization.specs import STORAGE_SPECS
 from colplug.settings import WIDE_DIMENSION, Storage
+from colplug.simd.float_tiles import float_panels, multiply
 from colplug.simd.jit import kernel
-from colplug.simd.tiles import GROUP, float_panels, multiply, padded, round_up
+from colplug.simd.panels import GROUP, padded, round_up
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, TokenVectors, offsets_of, ranges
 from colplug.utils.parallel import spread
 

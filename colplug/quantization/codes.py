@@ -10,7 +10,7 @@ import numpy as np
 from colplug.quantization.factors import is_factored, write_patches
 from colplug.quantization.specs import FLOAT16_BITS, StorageSpec
 from colplug.simd.jit import inline, kernel
-from colplug.simd.tiles import ROW_ZERO
+from colplug.simd.panels import ROW_ZERO
 from colplug.simd.vector import (
     BLOCK_BYTES,
     Pointer,

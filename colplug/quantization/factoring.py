@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from colplug.quantization.factors import DIRECTION_BYTES, GAIN_STEP, GAIN_ZERO, MARK, RUN
-from colplug.simd.tiles import LANES, TINY, float_panels, multiply, round_up
+from colplug.simd.float_tiles import float_panels, multiply
+from colplug.simd.panels import LANES, TINY, round_up
 from colplug.utils.arrays import Array, Bytes, Floats, Ints
 
 _BITS = np.arange(1, 9)

@@ -17,8 +17,10 @@ in `MARK`. The other rows are one run of bytes:
 
 import numpy as np
 
+from colplug.simd.float_tiles import matmul
 from colplug.simd.jit import helper, inline
-from colplug.simd.tiles import LANES, LOWEST, TILE_ROWS, matmul
+from colplug.simd.panels import LANES
+from colplug.simd.tiles import LOWEST, TILE_ROWS
 from colplug.simd.vector import Pointer, Vec, at, convert, keep, load, maximum, retype, splat, store
 from colplug.utils.arrays import Bytes, Floats
 

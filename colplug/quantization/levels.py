@@ -15,7 +15,7 @@ import numpy as np
 from colplug.quantization.codes import SCALE_BYTES, STEPS_IN_SCALE
 from colplug.quantization.specs import StorageSpec
 from colplug.simd.jit import helper, inline, kernel
-from colplug.simd.tiles import TINY
+from colplug.simd.panels import TINY
 from colplug.simd.vector import Pointer, at, keep
 from colplug.utils.arrays import Array, Bytes, Floats, Ints
 

@@ -13,19 +13,11 @@ from colplug.quantization.codec import Codec, Packed
 from colplug.quantization.codes import SCALE_BYTES, row_step, unpack_row, widen_all
 from colplug.quantization.factors import best_of_factors, is_factored
 from colplug.quantization.specs import FLOAT16_BITS
+from colplug.simd.float_tiles import matmul, multiply_into
 from colplug.simd.jit import brief_kernel, helper, inline, kernel
+from colplug.simd.panels import GROUP, GROUP_BYTES, LANES, quantize_column
 from colplug.simd.team import Member, claim_task, claimed
-from colplug.simd.tiles import (
-    GROUP,
-    GROUP_BYTES,
-    LANES,
-    LOWEST,
-    TILE_ROWS,
-    int8_tile,
-    matmul,
-    multiply_into,
-    quantize_column,
-)
+from colplug.simd.tiles import LOWEST, TILE_ROWS, int8_tile
 from colplug.simd.vector import (
     BLOCK_BYTES,
     Pointer,

@@ -6,7 +6,7 @@ from colplug.quantization.codec import Codec, Packed
 from colplug.quantization.factoring import factor
 from colplug.quantization.factors import RUN
 from colplug.quantization.pooling import merge, page_labels
-from colplug.simd.tiles import round_up
+from colplug.simd.panels import round_up
 from colplug.utils.arrays import Array, Floats, Ints
 
 _BYTES_A_PATCH = 50  # A factored page keeps a patch for so many of its bytes. The rest are merged.

@@ -5,8 +5,9 @@ It finds the clusters that SciPy's `ward` does, in a fraction of the time and wi
 
 import numpy as np
 
+from colplug.simd.float_tiles import matmul_pair
 from colplug.simd.jit import helper, kernel
-from colplug.simd.tiles import LANES, matmul_pair
+from colplug.simd.panels import LANES
 from colplug.simd.vector import at, keep
 from colplug.utils.arrays import Floats, Ints
 

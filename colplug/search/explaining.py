@@ -16,7 +16,7 @@ from colplug.quantization.codec import Packed
 from colplug.search.background import background_similarity
 from colplug.search.fusion import ScoreFormula
 from colplug.search.queries import Question
-from colplug.simd.tiles import float_panels
+from colplug.simd.float_tiles import float_panels
 from colplug.snapshots.snapshot import Snapshot
 from colplug.storage.rows import Row
 from colplug.storage.table import Table

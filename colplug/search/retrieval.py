@@ -18,7 +18,8 @@ from colplug.search.stop_rule import score_until_sure
 from colplug.snapshots.loaded import READ_VECTORS
 from colplug.snapshots.snapshot import Snapshot
 from colplug.utils.arrays import Floats, Ints, Mask
-from colplug.utils.parallel import cores, in_parts, spread
+from colplug.utils.cores import cores
+from colplug.utils.parallel import in_parts, spread
 
 _ONE_CORE_VECTORS = 4 * EXHAUSTIVE_VECTORS  # Scoring more than this is worth starting threads for.
 

@@ -15,7 +15,7 @@ from typing import Protocol
 
 import numpy as np
 
-from colplug.simd.tiles import round_up
+from colplug.simd.panels import round_up
 from colplug.snapshots.segment_file import MappedSegment
 from colplug.utils.arrays import Bytes, GrowableArray, Ints, offsets_of
 from colplug.utils.parallel import spread

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from colplug.utils.cores import cores as cores
+from colplug.utils.cores import cores
 from colplug.utils.locks import Busy, threading_epoch
 
 _Inbox = queue.SimpleQueue[Callable[[], None]]

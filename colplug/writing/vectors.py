@@ -13,8 +13,9 @@ from colplug.snapshots.snapshot import Snapshot
 from colplug.storage.rows import Row
 from colplug.storage.table import Table
 from colplug.utils.arrays import Array, TokenVectors
+from colplug.utils.cores import cores
 from colplug.utils.locks import Busy
-from colplug.utils.parallel import cores, spread
+from colplug.utils.parallel import spread
 from colplug.writing.batches import Item
 
 _CORE_CHARACTERS = 30_000  # Encoded at a time by each core, between updates of the progress bar.

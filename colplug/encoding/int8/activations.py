@@ -4,7 +4,7 @@ import numpy as np
 
 from colplug.encoding.int8.arrays import Weights
 from colplug.simd.jit import helper, inline
-from colplug.simd.tiles import LANES
+from colplug.simd.panels import LANES
 from colplug.simd.vector import (
     Pointer,
     Vec,

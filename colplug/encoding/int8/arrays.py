@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colplug.simd.tiles import GROUP, LANES, TILE_ROWS, round_up
+from colplug.simd.panels import GROUP, LANES, round_up
+from colplug.simd.tiles import TILE_ROWS
 from colplug.utils.arrays import Array, Bytes, Floats, Ints, aligned_zeros
 
 BLOCK = 96  # Tokens that pass through a linear layer together: their bytes stay in the L2 cache.

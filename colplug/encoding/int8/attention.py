@@ -2,8 +2,9 @@
 
 from colplug.encoding.int8.activations import softmax
 from colplug.encoding.int8.arrays import QUERY_BLOCK, Scratch, Weights
+from colplug.simd.float_tiles import matmul, matmul_pair
 from colplug.simd.jit import helper, inline
-from colplug.simd.tiles import LANES, matmul, matmul_pair
+from colplug.simd.panels import LANES
 from colplug.simd.vector import Pointer, at, load, store
 
 _HALF_LANES = LANES // 2  # Half a head's size need only be a multiple of this.

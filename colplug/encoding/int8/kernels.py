@@ -12,8 +12,8 @@ from colplug.encoding.int8.arrays import BLOCK, Linear, Scratch, Weights, Worksp
 from colplug.encoding.int8.attention import attend
 from colplug.encoding.int8.linear import apply_linear, quantize_input
 from colplug.simd.jit import helper, kernel
+from colplug.simd.panels import LANES
 from colplug.simd.team import Member, claim_task, claimed
-from colplug.simd.tiles import LANES
 from colplug.simd.vector import Pointer, at
 from colplug.utils.arrays import Floats, Ints
 

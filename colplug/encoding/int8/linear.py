@@ -4,14 +4,8 @@ import numpy as np
 
 from colplug.encoding.int8.arrays import Linear, Workspace
 from colplug.simd.jit import helper, inline
-from colplug.simd.tiles import (
-    GROUP,
-    LANES,
-    PREFETCHED_BYTES,
-    TILE_ROWS,
-    prefetching_tile,
-    quantize_row,
-)
+from colplug.simd.panels import GROUP, LANES, quantize_row
+from colplug.simd.tiles import PREFETCHED_BYTES, TILE_ROWS, prefetching_tile
 from colplug.simd.vector import Pointer, at, load, store
 
 

@@ -12,8 +12,8 @@ from colplug.encoding.int8.arrays import LINEAR_MAPS, Linear, Weights, new_scrat
 from colplug.encoding.int8.kernels import forward
 from colplug.encoding.protocol import DEFAULT_WINDOW
 from colplug.encoding.windows import Window
+from colplug.simd.float_tiles import multiply
 from colplug.simd.team import Member, run_team
-from colplug.simd.tiles import multiply
 from colplug.utils.arrays import Array, TokenVectors, aligned, aligned_zeros, offsets_of
 from colplug.utils.cores import cores
 from colplug.utils.parallel import spread

@@ -17,7 +17,8 @@ from colplug.encoding.protocol import DEFAULT_WINDOW
 from colplug.encoding.reference import ReferenceModel
 from colplug.encoding.torch_network import TorchNetwork
 from colplug.encoding.windows import Splitter, Window, WindowSize
-from colplug.simd.tiles import LANES, float_panels, int8_panels
+from colplug.simd.float_tiles import float_panels
+from colplug.simd.panels import LANES, int8_panels
 from colplug.utils.arrays import Array, Floats
 
 _WHOLE_WINDOW = 1 << 30  # The attention window of a layer that attends to every token.
