@@ -58,7 +58,7 @@ class _Reader(NamedTuple):
 _READERS: dict[Format, _Reader] = {
     "delimited": _Reader("delimited", "read_delimited"),
     "notebook": _Reader("notebook", "read_notebook"),
-    "html": _Reader("web", "read_html", ("bs4", "lxml")),
+    "html": _Reader("web", "read_html", ("lxml",)),
     "pdf": _Reader("pdf", "read_pdf", ("pypdfium2",)),
     "document": _Reader("office", "read_document", ("anydoc", "python_calamine")),
     "workbook": _Reader("office", "read_workbook", ("anydoc", "python_calamine")),

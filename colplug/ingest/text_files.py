@@ -19,8 +19,8 @@ logger = logging.getLogger(__name__)
 
 FILE_BYTES = 256_000_000  # Unpacked. JSON Lines is streamed, so there it bounds only a line.
 BLOCK_BYTES = 32_000_000  # Of JSON Lines, decoded at a time.
-_ANY_BYTES = "latin-1"  # It never fails.
-_MARKS = {"\ufeff".encode(form): form for form in ("utf-32le", "utf-32be", "utf-16le", "utf-16be")}
+_ANY_BYTES = "latin-1"  # It never fails, so the decoder never goes on to guess.
+_EMPTY = {b"", *("\ufeff".encode(f"utf-{form}") for form in ("8", "16le", "16be", "32le", "32be"))}
 _FILLED_LINE = re.compile(r"[^\s\ufeff].*")  # Files that were joined have several byte-order marks.
 
 
@@ -43,11 +43,13 @@ def read_text(path: Path, code_page: str = CODE_PAGE) -> str:
 
 def decode(data: bytes, path: Path, code_page: str, first_line: int = 1) -> str:
     """The text, with plain line feeds. A byte-order mark decides, then UTF-8, then `code_page`."""
-    marked = [encoding for mark, encoding in _MARKS.items() if data.startswith(mark)]
-    for encoding in (*marked, "utf-8", code_page.lower(), _ANY_BYTES):
-        with contextlib.suppress(LookupError, ValueError):  # A web page can declare any name.
-            text = data.decode(encoding).removeprefix("\ufeff")
-            break
+    from bs4.dammit import UnicodeDammit
+
+    if data in _EMPTY:  # UnicodeDammit treats an empty result as a decoding failure.
+        return ""
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", code_page, _ANY_BYTES])
+    text = decoded.unicode_markup or ""
+    encoding = decoded.original_encoding or ""
     if "\0" in text:
         raise ValueError(
             f"{path}: it has a NUL byte. Is it binary, or UTF-16 with no byte-order mark?"
