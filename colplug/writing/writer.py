@@ -141,6 +141,7 @@ class Writer:
         with self._backend.lock():
             snapshot, mask = self.tracker.read(lambda snapshot: (snapshot, choose(snapshot)))
             count = self._delete(snapshot, snapshot.stamps[mask])
+        del snapshot  # It keeps the segments mapped, and Windows could then not erase them.
         self._finish(count)
         return count
 
