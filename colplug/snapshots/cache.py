@@ -75,8 +75,9 @@ class Cache:
 
     def _is_due(self, store: LoadedPassages, slots: Slots) -> bool:
         """Whether the segments have changed, or should."""
-        is_current = self._shared.are_current(store.segments, slots)
-        return self._segments.can_write and (store.tail_bytes > self._tail_bytes or not is_current)
+        is_tail_long = store.tail_bytes > self._tail_bytes
+        is_current = not store.segments or self._shared.are_current(store.segments, slots)
+        return self._segments.can_write and (is_tail_long or not is_current)
 
     def load(self, slots: Slots) -> None:
         """Load everything now, as far as the budget allows."""
