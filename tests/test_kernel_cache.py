@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from colplug.simd import sources, tiles, vector
+from colplug.simd import float_tiles, sources, vector
 from colplug.simd.jit import kernel
 
 FILES = {
@@ -111,11 +111,11 @@ def test_read_only_arrays_share_the_compilation_of_writable_ones():
     assert len(pair_sum.signatures) == 1
 
 
-@pytest.mark.parametrize("module", [tiles, vector], ids=lambda module: module.__name__)
+@pytest.mark.parametrize("module", [float_tiles, vector], ids=lambda module: module.__name__)
 def test_a_kernel_follows_the_vector_instructions(monkeypatch, module):
-    before = sources.source_digest(tiles.multiply_into.py_func)
+    before = sources.source_digest(float_tiles.multiply_into.py_func)
     digest = sources._file_digest
     monkeypatch.setattr(
         sources, "_file_digest", lambda path: "edited" if path == module.__file__ else digest(path)
     )
-    assert sources.source_digest(tiles.multiply_into.py_func) != before
+    assert sources.source_digest(float_tiles.multiply_into.py_func) != before

@@ -236,8 +236,9 @@ def stall_after_waking():
         time.sleep(0.3)  # As when the thread waits for a core.
 
 class SlowToFinalize:
-    def __del__(self, sleep=time.sleep):
-        sleep(0.6)
+    def __del__(self, lock=threading.Lock()):  # By now, Windows can no longer call `time.sleep`.
+        lock.acquire()
+        lock.acquire(timeout=0.6)
 
 sys.modules["slow"] = SlowToFinalize()
 LOOP.loop._write_to_self = stall_after_waking

@@ -51,6 +51,7 @@ def test_mmr_chooses_as_plain_numpy_does():
 @pytest.mark.parametrize("model", [None, "intfloat/e5-small-v2"])
 @pytest.mark.parametrize("mode", [None, "maxsim", "text"])
 def test_mmr_diversifies_in_every_mode(model, mode):
+    pytest.importorskip("torch")  # scripts/platforms does without it.
     kb = Collection(model=model)
     kb.add([f"Battery care: charge the battery indoors{'!' * i}" for i in range(5)])
     kb.add(["A worn battery is replaced for free."], ids=["other"])
@@ -60,8 +61,8 @@ def test_mmr_diversifies_in_every_mode(model, mode):
 
 
 @pytest.mark.parametrize("mode", [None, "maxsim", "text"])
-def test_min_score_keeps_just_the_hits_that_reach_it(mode):
-    kb = Collection()
+def test_min_score_keeps_just_the_hits_that_reach_it(mode, colbert):
+    kb = Collection(model=colbert)
     kb.add(["apple tiger river", "apple tiger walnut forest", "apple delta", "zebra"])
     hits = kb.search("apple tiger river", mode=mode)
     assert kb.search("apple tiger river", mode=mode, min_score=hits[1].score) == hits[:2]
