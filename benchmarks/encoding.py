@@ -163,7 +163,8 @@ def passages(folder: Path) -> None:
             a_second=len(texts) / seconds,
             colplug_a_second=len(texts) / our_seconds,
             colplug_is_faster_by=seconds / our_seconds,
-            **cosines(vectors, reference),
+            # sentence-transformers is the float32 reference, and keeps unknown tokens' vectors too.
+            **({} if name == "sentence-transformers" else cosines(vectors, reference)),
         )
 
 

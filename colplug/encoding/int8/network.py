@@ -20,6 +20,7 @@ from colplug.utils.parallel import spread
 
 _MAX_JOB_TOKENS = 384  # A job is full at this size, by which reading the weights has paid off.
 _MIN_JOB_TOKENS = 32  # Less than this is not worth a thread.
+_JOBS_A_THREAD = 2  # At least, out of the work that remains.
 _USUAL_TOKENS = _MAX_JOB_TOKENS + DEFAULT_WINDOW
 _MEMBER_PRODUCTS = 30_000_000  # Multiplications that are worth waking a thread for.
 
@@ -98,17 +99,18 @@ class Int8Network:
 
 
 def _jobs(lengths: list[int], threads: int) -> list[list[int]]:
-    """Group windows by their indices, the longest first, so that all cores finish together."""
-    even_share = sum(lengths) / threads
-    capacity = min(_MAX_JOB_TOKENS, max(_MIN_JOB_TOKENS, even_share))
+    """Group windows by their indices, in ever smaller jobs, so that all cores finish together."""
     jobs: list[list[int]] = []
-    filled = capacity
+    remaining = sum(lengths)
+    room = 0
     for i in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
-        if filled >= capacity:
+        if room <= 0:
             jobs.append([])
-            filled = 0
+            share = remaining // (_JOBS_A_THREAD * threads) if threads > 1 else remaining
+            room = min(_MAX_JOB_TOKENS, max(_MIN_JOB_TOKENS, share))
         jobs[-1].append(i)
-        filled += lengths[i]
+        room -= lengths[i]
+        remaining -= lengths[i]
     return jobs
 
 
