@@ -11,7 +11,7 @@ from colplug.encoding import hub
 from colplug.encoding.layout import MODEL_CARD, Kind, card_prompts, check_layout, kind_of
 from colplug.encoding.model_records import ModelRecord, find_record, saved_records
 from colplug.errors import ModelError, has_torch
-from colplug.utils.array_files import cache_folder
+from colplug.utils.cache_folders import cache_folder
 
 DEFAULT_MODEL = "colbert-ir/colbertv2.0"
 ALIASES = {

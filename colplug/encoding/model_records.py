@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from colplug.encoding.layout import Kind
-from colplug.utils.array_files import cache_folder
+from colplug.utils.cache_folders import cache_folder
 
 
 class ModelRecord(BaseModel):

@@ -11,8 +11,8 @@ import filelock
 import numpy as np
 
 from colplug.encoding.background_texts import BACKGROUND_TEXTS
-from colplug.utils.array_files import cache_folder
 from colplug.utils.arrays import Array, TokenVectors, offsets_of
+from colplug.utils.cache_folders import cache_folder
 from colplug.utils.mapped_files import map_arrays, write_mappable
 
 logger = logging.getLogger(__name__)

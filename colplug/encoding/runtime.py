@@ -21,7 +21,7 @@ from colplug.encoding.spec import ModelSpec
 from colplug.encoding.text_model import Network, TextModel
 from colplug.encoding.windows import Splitter
 from colplug.errors import has_torch, require_extra, require_torch
-from colplug.utils.array_files import cache_folder
+from colplug.utils.cache_folders import cache_folder
 from colplug.utils.locks import Lock
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from colplug.errors import require_extra
-from colplug.utils.array_files import scratch_folder
+from colplug.utils.cache_folders import scratch_folder
 from colplug.utils.locks import Lock
 
 if TYPE_CHECKING:

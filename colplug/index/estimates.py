@@ -27,9 +27,8 @@ from colplug.simd.vector import (
     store,
     total,
 )
-from colplug.utils.arrays import Array, Bytes, Floats, Ints
+from colplug.utils.arrays import CACHE_LINE, Array, Bytes, Floats, Ints
 
-_CACHE_LINE = 64
 _BYTE_MAX = 255.0
 
 # How many passages ahead memory is asked for.
@@ -98,7 +97,7 @@ def score_means(means: Bytes, steps: Floats, mean_query: Floats, slots: Ints) ->
     for j, slot in enumerate(slots):
         ahead = slots[min(j + _MEANS_AHEAD, len(slots) - 1)]
         prefetch(steps, ahead)
-        for i in range(0, width, _CACHE_LINE):
+        for i in range(0, width, CACHE_LINE):
             prefetch(means, ahead * width + i)
         dots = splat(np.float32(0), LANES)
         for i in range(0, width, LANES):

@@ -39,6 +39,7 @@ from colplug.simd.vector import (
     retype,
     splat,
 )
+from colplug.utils.arrays import CACHE_LINE
 
 type Tile = tuple[Vec, Vec, Vec, Vec]
 TILE_ROWS = 4
@@ -47,8 +48,7 @@ _HALF_BYTES = QUAD_BYTES // 2
 _RUN = 4  # A row's quads that fill one of Arm's registers.
 _RUN_BYTES = _RUN * QUAD
 _TWO_QUADS = 2 * QUAD
-_CACHE_LINE = 64  # Bytes.
-PREFETCHED_BYTES = 3 * _CACHE_LINE  # By a tile, of each block of the next panel.
+PREFETCHED_BYTES = 3 * CACHE_LINE  # By a tile, of each block of the next panel.
 LOWEST = np.float32(-3e38)  # Where a running maximum starts.
 
 
@@ -56,7 +56,7 @@ LOWEST = np.float32(-3e38)  # Where a running maximum starts.
 def _fetch_ahead(ahead: Pointer | None, group: int) -> None:
     """Start reading a few lines for later. Many at once would stall the multiplications."""
     if ahead is not None:
-        for i in range(0, PREFETCHED_BYTES, _CACHE_LINE):
+        for i in range(0, PREFETCHED_BYTES, CACHE_LINE):
             prefetch(ahead, group * GROUP_BYTES + i)
 
 

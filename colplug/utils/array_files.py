@@ -1,33 +1,16 @@
 """Files of derived arrays: a search index or a prepared model. Never trusted when damaged."""
 
 import logging
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from colplug.utils.arrays import Array
-from colplug.utils.cache_folders import cache_folders
 
 logger = logging.getLogger(__name__)
 
 _FINGERPRINT = "owner"  # Its name within a file.
-
-
-def cache_folder() -> Path:
-    """For what belongs to this machine rather than to a table."""
-    return cache_folders()[0]
-
-
-def scratch_folder() -> str | None:
-    """For large temporary files: the cache folder, or `None` for the system's if it is unusable."""
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return None
-    return str(cache_folder()) if os.access(cache_folder(), os.W_OK) else None
 
 
 def write_arrays(file: IO[bytes], fingerprint: str, arrays: Mapping[str, Array]) -> None:

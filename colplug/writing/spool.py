@@ -21,8 +21,8 @@ from colplug.snapshots.snapshot import Snapshot
 from colplug.snapshots.tracker import SnapshotTracker
 from colplug.storage.rows import Row
 from colplug.storage.table import IMAGE, images_of, packed_of, rows_of
-from colplug.utils.array_files import scratch_folder
 from colplug.utils.arrays import Ints
+from colplug.utils.cache_folders import scratch_folder
 
 _PART_VECTORS = 250_000
 _MEMORY_BYTES = 64 << 20  # A larger version passes through the disk.
