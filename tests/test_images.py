@@ -293,6 +293,10 @@ def test_images_are_held_in_memory_neither_by_a_long_list_nor_by_the_caches(kb, 
     for path in paths:
         pixels = rng.integers(0, 256, (1_000, 1_000, 3), np.uint8)
         Image.fromarray(pixels).save(path, compress_level=0)
+    with Collection() as other:  # Compiling the index's kernels would count as held memory.
+        other.add_images([noise(0)] * 60, vectors=[patches(n) for n in range(60)])
+        other.warm()
+        other.search(patches(5))
     kb.add_images(paths[:1], vectors=[patches(0)])
     kb.warm()
     tracemalloc.start()
